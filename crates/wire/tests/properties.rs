@@ -150,7 +150,10 @@ fn a_tagged_announce_decodes_field_by_field() -> Result<(), DecodeError> {
 
 #[test]
 fn a_future_protocol_version_is_named_and_another_experiment_is_ignored() {
-    assert_eq!(carrying(b"vt\x02\x03".into()).record::<Seal>(), Err(DecodeError::ProtocolVersion(2)));
+    assert_eq!(
+        carrying(b"vt\x02\x03".into()).record::<Seal>(),
+        Err(DecodeError::ProtocolVersion(2))
+    );
     assert_eq!(carrying(b"xx\x02\x03".into()).record::<Seal>(), Ok(None));
 }
 

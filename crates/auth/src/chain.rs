@@ -1,0 +1,159 @@
+//! The rules for a whole chain, short of the pairing check.
+
+use std::sync::Arc;
+
+use vouchtime_wire::record::{Chain, Hop};
+use vouchtime_wire::{Correction, Instant, Master, Span};
+
+use crate::{
+    Blame, Claim, Member, Reason, Rejection, Role, Sealed, SignedSync, Signer, Trail, Verifier,
+};
+
+/// The most transparent clocks that a chain may hold.
+pub const MAX_HOPS: usize = 16;
+/// The longest residence that a clock may sign. It is part of the protocol, not a setting, so that
+/// a clock that signs more is at fault whatever its configuration.
+pub const MAX_RESIDENCE: Span = Span::millis(500);
+
+/// A chain that meets every rule, if its aggregate covers `claims`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CheckedChain {
+    /// The records.
+    pub chain: Chain,
+    /// The origin's statement, then each hop's.
+    pub claims: Vec<Claim>,
+    /// What the next hop signs after.
+    pub trail: Trail,
+    /// When the Sync left the sealer, on the grandmaster's timescale.
+    pub departure: Instant<Master>,
+    /// How wrong `departure` can be if every signer is honest.
+    pub bound: Span,
+}
+
+impl CheckedChain {
+    /// The clock that originated the time.
+    pub fn grandmaster(&self) -> &Arc<Member> {
+        &self.claims[0].signer
+    }
+
+    /// The transparent clocks with their records, nearest the grandmaster first.
+    pub fn hops(&self) -> impl Iterator<Item = (&Arc<Member>, &Hop)> {
+        self.claims[1..].iter().map(|claim| &claim.signer).zip(&self.chain.hops)
+    }
+
+    /// The rejection for an aggregate that does not hold.
+    pub fn bad_aggregate(&self) -> Rejection {
+        let sealer = self.hops().last().map_or(self.grandmaster(), |(member, _)| member);
+        Rejection {
+            reason: Reason::BadAggregate,
+            blame: Blame::SealerOrUpstream(sealer.name.clone()),
+        }
+    }
+}
+
+impl Verifier {
+    /// Checks a sealed chain against the Sync that was timestamped, judging keys at `time`.
+    ///
+    /// Only the seal has been verified here, so only the sealer's own record can be held against
+    /// anyone. For the rest the blame is "that sealer or upstream".
+    pub fn chain(
+        &self,
+        sealed: &Sealed,
+        sync: &SignedSync,
+        time: Instant<Master>,
+        max_link_delay: Span,
+    ) -> Result<CheckedChain, Rejection> {
+        let chain = &sealed.chain;
+        let sealer = || sealed.sealer.name.clone();
+        let upstream = |reason| Rejection { reason, blame: Blame::SealerOrUpstream(sealer()) };
+
+        let named =
+            (sealed.source, chain.origin.generation, chain.origin.session, chain.origin.counter);
+        if named != (sync.source, sync.generation, sync.session, sync.counter) {
+            return Err(upstream(Reason::SyncMismatch));
+        }
+        let origin = Signer { clock: sync.source.clock, generation: sync.generation };
+        let grandmaster = self.in_date(origin, Role::Grandmaster, time).map_err(upstream)?;
+        if chain.hops.len() > MAX_HOPS {
+            let blame = Blame::Path(grandmaster.name.clone());
+            return Err(Rejection { reason: Reason::TooManyHops, blame });
+        }
+        let last = chain.hops.last().map(|hop| (hop.egress, hop.generation));
+        if last.unwrap_or((sync.source, sync.generation))
+            != (sealed.seal.egress, sealed.seal.generation)
+        {
+            return Err(Rejection { reason: Reason::WrongSealer, blame: Blame::Node(sealer()) });
+        }
+
+        let origin_time =
+            sealed.origin_time.instant().ok_or_else(|| upstream(Reason::Malformed))?;
+        let mut sum = within(chain.origin.correction, Span::ZERO, MAX_RESIDENCE)
+            .ok_or_else(|| upstream(Reason::CorrectionLimit))?;
+        let mut bound = Span::ZERO;
+        let (statement, mut trail) = sync.origin_statement(&self.scope, chain, sealed.origin_time);
+        let mut claims = vec![Claim { signer: grandmaster, statement }];
+        for hop in &chain.hops {
+            let signer = Signer { clock: hop.egress.clock, generation: hop.generation };
+            let member = self.in_date(signer, Role::TransparentClock, time).map_err(upstream)?;
+            if claims.iter().any(|claim| claim.signer.signer.clock == signer.clock) {
+                return Err(upstream(Reason::RepeatedSigner));
+            }
+            let (share, hop_bound) = share(hop, bound, max_link_delay).map_err(|reason| {
+                let is_own = claims.len() == chain.hops.len() && reason == Reason::CorrectionLimit;
+                if is_own {
+                    Rejection { reason, blame: Blame::Node(sealer()) }
+                } else {
+                    upstream(reason)
+                }
+            })?;
+            (sum, bound) = (sum + share, hop_bound);
+            let (statement, next) = self.scope.hop(&trail, hop);
+            claims.push(Claim { signer: member, statement });
+            trail = next;
+        }
+        if sealed.seal.correction.span() != Some(sum) {
+            return Err(upstream(Reason::CorrectionSum));
+        }
+        Ok(CheckedChain {
+            chain: chain.clone(),
+            claims,
+            trail,
+            departure: origin_time + sum,
+            bound,
+        })
+    }
+
+    fn in_date(
+        &self,
+        signer: Signer,
+        role: Role,
+        time: Instant<Master>,
+    ) -> Result<Arc<Member>, Reason> {
+        let member = self.member(signer, &[role])?;
+        if member.in_date(time) { Ok(member.clone()) } else { Err(Reason::OutOfDate) }
+    }
+}
+
+/// A hop's part of the correction, and the bound after it.
+///
+/// `CorrectionLimit` is kept for what no honest clock signs. A link delay beyond our limit may be
+/// within the hop's own, and so has a reason that does not accuse it.
+fn share(hop: &Hop, bound_before: Span, max_link_delay: Span) -> Result<(Span, Span), Reason> {
+    let bound = hop
+        .bound
+        .span()
+        .filter(|_| hop.unvouched == Correction::ZERO)
+        .ok_or(Reason::UnsignedHop)?;
+    let residence = within(hop.residence, Span::ZERO, MAX_RESIDENCE)
+        .filter(|_| bound >= bound_before)
+        .ok_or(Reason::CorrectionLimit)?;
+    // The hop applied the limit in its own seconds and signed in the grandmaster's.
+    let limit = max_link_delay + max_link_delay / 1000;
+    let link_delay = within(hop.link_delay, -limit, limit).ok_or(Reason::LinkDelay)?;
+    Ok((residence + link_delay, bound))
+}
+
+fn within(correction: Correction, least: Span, most: Span) -> Option<Span> {
+    correction.span().filter(|span| (least..=most).contains(span))
+}

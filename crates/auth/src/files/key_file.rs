@@ -1,0 +1,96 @@
+//! Secret keys on disk: mode 0600, never overwritten, never quoted in an error.
+
+use std::io;
+use std::path::Path;
+
+use blst::min_sig::SecretKey;
+use ed25519_dalek::SigningKey;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use zeroize::Zeroizing;
+
+use super::{FileError, FormatV1, create, hex_array, parse, read_text};
+use crate::keys::Seed;
+use crate::{AuthorityKey, NodeKeys};
+
+const LIMIT: usize = 4096;
+
+#[derive(Deserialize)]
+struct Secret(#[serde(with = "hex_array")] [u8; 32]);
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.0);
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct NodeFile {
+    #[serde(rename = "format")]
+    _format: FormatV1,
+    ed25519_secret: Secret,
+    bls_secret: Secret,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct AuthorityFile {
+    #[serde(rename = "format")]
+    _format: FormatV1,
+    authority_secret: Secret,
+}
+
+fn load<T: DeserializeOwned>(path: &Path, expected: &str) -> Result<T, FileError> {
+    parse(&Zeroizing::new(read_text(path, LIMIT)?)).map_err(|error| match error {
+        // The parser's own message can quote the file.
+        FileError::Syntax { line, .. } => FileError::Syntax { line, message: expected.into() },
+        other => other,
+    })
+}
+
+fn store(path: &Path, what: &str, secrets: &[(&str, Seed)]) -> io::Result<()> {
+    let mut text = Zeroizing::new(String::with_capacity(LIMIT));
+    text.extend(["# ", what, "\nformat = 1\n"]);
+    for (key, secret) in secrets {
+        text.extend([key, " = \"", &Zeroizing::new(hex::encode(secret)), "\"\n"]);
+    }
+    create(path, 0o600, &text)
+}
+
+impl NodeKeys {
+    /// Reads a key file.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let expected = "expected a node's key file: format = 1, then ed25519-secret and \
+                        bls-secret of 64 hexadecimal digits each";
+        let file: NodeFile = load(path, expected)?;
+        let bls = SecretKey::from_bytes(&file.bls_secret.0)
+            .map_err(|_| io::Error::other("bls-secret is not a BLS12-381 secret key"))?;
+        Ok(Self { ed25519: SigningKey::from_bytes(&file.ed25519_secret.0), bls })
+    }
+
+    /// Writes a new key file. Fails if the path exists.
+    pub fn store(&self, path: &Path) -> io::Result<()> {
+        let secrets = [
+            ("ed25519-secret", self.ed25519.to_bytes().into()),
+            ("bls-secret", self.bls.to_bytes().into()),
+        ];
+        store(path, "A vouchtime node's secret keys. They belong on that node alone.", &secrets)
+    }
+}
+
+impl AuthorityKey {
+    /// Reads a key file.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let expected = "expected an authority's key file: format = 1, then authority-secret of \
+                        64 hexadecimal digits";
+        let file: AuthorityFile = load(path, expected)?;
+        Ok(Self(SigningKey::from_bytes(&file.authority_secret.0)))
+    }
+
+    /// Writes a new key file. Fails if the path exists.
+    pub fn store(&self, path: &Path) -> io::Result<()> {
+        let secrets = [("authority-secret", self.0.to_bytes().into())];
+        store(path, "A vouchtime site authority's secret key. Keep it offline.", &secrets)
+    }
+}

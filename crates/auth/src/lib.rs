@@ -1,0 +1,25 @@
+//! Who may say what: keys, the roster, signed statements and their verification.
+//!
+//! A [`Notary`] signs and a [`Verifier`] checks. Both are stateless. Whatever needs memory or a
+//! clock (replay, pairing, delay) belongs to `vouchtime-clock`.
+
+mod bls;
+mod chain;
+pub mod files;
+mod keys;
+mod member;
+mod notary;
+mod rejection;
+mod roster;
+mod statement;
+mod verifier;
+
+pub use bls::{Bls, Blst, Claim};
+pub use chain::{CheckedChain, MAX_HOPS, MAX_RESIDENCE};
+pub use keys::{AuthorityKey, AuthorityPublicKey, NodeKeys, PublicKeys};
+pub use member::{Member, Name, NameError, Role, Signer};
+pub use notary::{Notary, SessionKey};
+pub use rejection::{Blame, Reason, Rejection};
+pub use roster::{MAX_MEMBERS, Roster, RosterError, SiteId};
+pub use statement::{Scope, Trail};
+pub use verifier::{Sealed, SignedSync, VerifiedSession, Verifier};

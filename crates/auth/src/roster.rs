@@ -1,0 +1,182 @@
+//! The authority's signed list of who belongs to a site.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use vouchtime_wire::Codec;
+use vouchtime_wire::record::{Signature, SiteTag};
+
+use crate::{AuthorityKey, AuthorityPublicKey, Member, Name, NodeKeys, Signer, bls, keys};
+
+/// The most entries that a roster holds.
+pub const MAX_MEMBERS: usize = 20_000;
+/// The start of the year 10000, which the roster's file cannot spell.
+const END_OF_DATES: u64 = 253_402_300_800;
+
+/// Random at a site's creation. Every statement binds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteId(#[serde(with = "crate::files::hex_array")] pub [u8; 16]);
+
+impl SiteId {
+    /// What of it travels in a record's preamble.
+    pub fn tag(&self) -> SiteTag {
+        std::array::from_fn(|index| self.0[index])
+    }
+}
+
+impl fmt::Display for SiteId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+/// Why a roster cannot be issued or believed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum RosterError {
+    #[error("it has {0} entries, and at most {MAX_MEMBERS} are allowed")]
+    TooLarge(usize),
+    #[error("{0} repeats the name, clock identity or key of another entry")]
+    Repeated(Name),
+    #[error("the Ed25519 key of {0} is weak or not a key")]
+    WeakKey(Name),
+    #[error("the BLS key of {0} has no valid proof of possession")]
+    NoProof(Name),
+    #[error("the validity of {0} is empty or ends after the year 9999")]
+    Validity(Name),
+    #[error("it is signed by authority {0}, which is not the one that this node pins")]
+    OtherAuthority(AuthorityPublicKey),
+    #[error("its signature does not hold: it was changed after the authority signed it")]
+    Signature,
+}
+
+/// A roster whose signature has held.
+#[derive(Debug)]
+pub struct Roster {
+    pub(crate) site: SiteId,
+    pub(crate) version: u64,
+    pub(crate) authority: AuthorityPublicKey,
+    pub(crate) signature: Signature,
+    members: Vec<Arc<Member>>,
+    by_signer: HashMap<Signer, usize>,
+}
+
+impl Roster {
+    /// Checks every key and proof of possession, and signs.
+    pub fn issue(
+        authority: &AuthorityKey,
+        site: SiteId,
+        version: u64,
+        members: Vec<Member>,
+    ) -> Result<Self, RosterError> {
+        let mut roster = Self::index(site, version, authority.public(), members)?;
+        for member in &roster.members {
+            let name = || member.name.clone();
+            if member.ed25519_key().is_none() {
+                return Err(RosterError::WeakKey(name()));
+            }
+            if !bls::proof_holds(&member.keys.bls, &member.keys.bls_proof) {
+                return Err(RosterError::NoProof(name()));
+            }
+            if member.validity.is_empty() || member.validity.end >= END_OF_DATES {
+                return Err(RosterError::Validity(name()));
+            }
+        }
+        roster.signature = authority.sign(&roster.statement());
+        Ok(roster)
+    }
+
+    /// Checks the authority's signature, which stands for its checks of the keys.
+    pub(crate) fn open(
+        site: SiteId,
+        version: u64,
+        authority: AuthorityPublicKey,
+        members: Vec<Member>,
+        signature: Signature,
+    ) -> Result<Self, RosterError> {
+        let roster = Self { signature, ..Self::index(site, version, authority, members)? };
+        keys::ed25519_key(&authority.0)
+            .is_some_and(|key| keys::ed25519_holds(&key, &roster.statement(), &signature))
+            .then_some(roster)
+            .ok_or(RosterError::Signature)
+    }
+
+    fn index(
+        site: SiteId,
+        version: u64,
+        authority: AuthorityPublicKey,
+        members: Vec<Member>,
+    ) -> Result<Self, RosterError> {
+        if members.len() > MAX_MEMBERS {
+            return Err(RosterError::TooLarge(members.len()));
+        }
+        let mut by_signer = HashMap::new();
+        let (mut clocks, mut names) = (HashMap::new(), HashMap::new());
+        let mut keys = HashSet::<&[u8]>::new();
+        for (index, member) in members.iter().enumerate() {
+            // A node may have several generations of keys, but one name and one identity.
+            let distinct = by_signer.insert(member.signer, index).is_none()
+                && *clocks.entry(&member.name).or_insert(member.signer.clock)
+                    == member.signer.clock
+                && *names.entry(member.signer.clock).or_insert(&member.name) == &member.name
+                && keys.insert(&member.keys.ed25519)
+                && keys.insert(&member.keys.bls);
+            if !distinct {
+                return Err(RosterError::Repeated(member.name.clone()));
+            }
+        }
+        let members = members.into_iter().map(Arc::new).collect();
+        Ok(Self { site, version, authority, signature: [0; 64], members, by_signer })
+    }
+
+    /// What the authority signs: the content, so that the file's spelling does not matter.
+    fn statement(&self) -> Vec<u8> {
+        let mut out = b"vouchtime roster\0\x01".to_vec();
+        self.site.0.write(&mut out);
+        self.version.write(&mut out);
+        self.authority.0.write(&mut out);
+        (self.members.len() as u32).write(&mut out);
+        for member in &self.members {
+            (member.name.as_str().len() as u8).write(&mut out);
+            out.extend_from_slice(member.name.as_str().as_bytes());
+            member.signer.clock.write(&mut out);
+            member.signer.generation.write(&mut out);
+            member.roles.iter().fold(0, |bits, role| bits | *role as u8).write(&mut out);
+            member.validity.start.write(&mut out);
+            member.validity.end.write(&mut out);
+            member.keys.ed25519.write(&mut out);
+            member.keys.bls.write(&mut out);
+            member.keys.bls_proof.write(&mut out);
+        }
+        out
+    }
+
+    /// The site.
+    pub fn site(&self) -> SiteId {
+        self.site
+    }
+
+    /// Rises with every change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Every entry.
+    pub fn members(&self) -> &[Arc<Member>] {
+        &self.members
+    }
+
+    /// The entry that a record names.
+    pub fn get(&self, signer: Signer) -> Option<&Arc<Member>> {
+        self.by_signer.get(&signer).map(|&index| &self.members[index])
+    }
+
+    /// The entry that holds both public halves of `keys`.
+    pub fn holder_of(&self, keys: &NodeKeys) -> Option<&Arc<Member>> {
+        let public = keys.public();
+        self.members.iter().find(|member| member.keys == public)
+    }
+}

@@ -1,0 +1,7 @@
+//! The auth crate, through its public interface.
+#![allow(clippy::unwrap_used)]
+
+mod chain;
+mod files;
+mod fixture;
+mod statements;
