@@ -42,12 +42,16 @@ impl CheckedChain {
         self.claims[1..].iter().map(|claim| &claim.signer).zip(&self.chain.hops)
     }
 
+    /// The last clock that signed.
+    pub fn sealer(&self) -> &Arc<Member> {
+        &self.claims[self.chain.hops.len()].signer
+    }
+
     /// The rejection for an aggregate that does not hold.
     pub fn bad_aggregate(&self) -> Rejection {
-        let sealer = self.hops().last().map_or(self.grandmaster(), |(member, _)| member);
         Rejection {
             reason: Reason::BadAggregate,
-            blame: Blame::SealerOrUpstream(sealer.name.clone()),
+            blame: Blame::SealerOrUpstream(self.sealer().name.clone()),
         }
     }
 }

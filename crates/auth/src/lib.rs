@@ -11,6 +11,7 @@ mod member;
 mod notary;
 mod rejection;
 mod roster;
+mod site;
 mod statement;
 mod verifier;
 
@@ -21,5 +22,6 @@ pub use member::{Member, Name, NameError, Role, Signer};
 pub use notary::{Notary, SessionKey};
 pub use rejection::{Blame, Reason, Rejection};
 pub use roster::{MAX_MEMBERS, Roster, RosterError, SiteId};
+pub use site::Site;
 pub use statement::{Scope, Trail};
 pub use verifier::{Sealed, SignedSync, VerifiedSession, Verifier};

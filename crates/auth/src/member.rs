@@ -49,6 +49,13 @@ impl TryFrom<String> for Name {
     }
 }
 
+/// The name of a clock that is in no roster.
+impl From<ClockIdentity> for Name {
+    fn from(identity: ClockIdentity) -> Self {
+        Self(identity.to_string().into())
+    }
+}
+
 impl From<Name> for String {
     fn from(name: Name) -> Self {
         name.to_string()
@@ -79,7 +86,7 @@ crate::choice!(Role {
 });
 
 /// Selects a key in the roster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Signer {
     /// The node.
     pub clock: ClockIdentity,

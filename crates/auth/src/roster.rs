@@ -1,12 +1,12 @@
 //! The authority's signed list of who belongs to a site.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use vouchtime_wire::Codec;
 use vouchtime_wire::record::{Signature, SiteTag};
+use vouchtime_wire::{ClockIdentity, Codec};
 
 use crate::{AuthorityKey, AuthorityPublicKey, Member, Name, NodeKeys, Signer, bls, keys};
 
@@ -61,7 +61,7 @@ pub struct Roster {
     pub(crate) authority: AuthorityPublicKey,
     pub(crate) signature: Signature,
     members: Vec<Arc<Member>>,
-    by_signer: HashMap<Signer, usize>,
+    by_signer: BTreeMap<Signer, usize>,
 }
 
 impl Roster {
@@ -113,7 +113,7 @@ impl Roster {
         if members.len() > MAX_MEMBERS {
             return Err(RosterError::TooLarge(members.len()));
         }
-        let mut by_signer = HashMap::new();
+        let mut by_signer = BTreeMap::new();
         let (mut clocks, mut names) = (HashMap::new(), HashMap::new());
         let mut keys = HashSet::<&[u8]>::new();
         for (index, member) in members.iter().enumerate() {
@@ -172,6 +172,12 @@ impl Roster {
     /// The entry that a record names.
     pub fn get(&self, signer: Signer) -> Option<&Arc<Member>> {
         self.by_signer.get(&signer).map(|&index| &self.members[index])
+    }
+
+    /// Whether any entry has this identity.
+    pub fn knows(&self, clock: ClockIdentity) -> bool {
+        let key = |generation| Signer { clock, generation };
+        self.by_signer.range(key(0)..=key(u16::MAX)).next().is_some()
     }
 
     /// The entry that holds both public halves of `keys`.

@@ -45,7 +45,8 @@ impl VerifiedSession {
 /// A Sync whose signature has held, or was just made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SignedSync {
-    pub(crate) source: PortIdentity,
+    /// The grandmaster's port.
+    pub source: PortIdentity,
     pub(crate) generation: u16,
     /// Its session.
     pub session: SessionId,

@@ -1,4 +1,4 @@
-//! Secret keys on disk: mode 0600, never overwritten, never quoted in an error.
+//! Keys on disk. A secret has mode 0600, is never overwritten, and is never quoted in an error.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::{FileError, FormatV1, create, hex_array, parse, read_text};
 use crate::keys::Seed;
-use crate::{AuthorityKey, NodeKeys};
+use crate::{AuthorityKey, AuthorityPublicKey, NodeKeys};
 
 const LIMIT: usize = 4096;
 
@@ -39,6 +39,18 @@ struct AuthorityFile {
     #[serde(rename = "format")]
     _format: FormatV1,
     authority_secret: Secret,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PinFile {
+    #[serde(rename = "format")]
+    _format: FormatV1,
+    authority: AuthorityPublicKey,
+}
+
+pub(super) fn holds_secrets(text: &str) -> bool {
+    ["ed25519-secret", "bls-secret", "authority-secret"].iter().any(|key| text.contains(key))
 }
 
 fn load<T: DeserializeOwned>(path: &Path, expected: &str) -> Result<T, FileError> {
@@ -92,5 +104,20 @@ impl AuthorityKey {
     pub fn store(&self, path: &Path) -> io::Result<()> {
         let secrets = [("authority-secret", self.0.to_bytes().into())];
         store(path, "A vouchtime site authority's secret key. Keep it offline.", &secrets)
+    }
+}
+
+impl AuthorityPublicKey {
+    /// Reads the file by which a node pins its authority.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let expected = "expected an authority's public key: format = 1, then authority of 64 \
+                        hexadecimal digits";
+        load(path, expected).map(|file: PinFile| file.authority)
+    }
+
+    /// Writes a new such file. Fails if the path exists.
+    pub fn store(&self, path: &Path) -> io::Result<()> {
+        let comment = "# The public key of the only authority whose rosters this node believes.";
+        create(path, 0o644, &format!("{comment}\nformat = 1\nauthority = \"{self}\"\n"))
     }
 }

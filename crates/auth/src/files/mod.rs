@@ -1,6 +1,7 @@
 //! Keys and rosters as files, and what every vouchtime file has in common.
 
 mod key_file;
+mod quantity;
 mod roster_file;
 
 use std::fs::{File, OpenOptions};
@@ -8,9 +9,11 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::quantity::{Length, Rate, SECOND, Wander, Whole};
 use crate::RosterError;
 
 /// Why a file cannot be used. The caller adds the path.
@@ -79,6 +82,20 @@ pub fn create(path: &Path, mode: u32, text: &str) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
     file.write_all(text.as_bytes())?;
     file.sync_all()
+}
+
+/// Parses TOML that a person wrote. An error shows its line and points at the mistake.
+pub fn parse_annotated<T: DeserializeOwned>(origin: &Path, text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| {
+        let (origin, message) = (printable(&origin.to_string_lossy()), printable(error.message()));
+        // A key file given by mistake must not be shown.
+        let Some(span) = error.span().filter(|_| !key_file::holds_secrets(text)) else {
+            return format!("{origin} is not a valid file of this kind (is it a key file?)");
+        };
+        let snippet =
+            Snippet::source(text).path(&origin).annotation(AnnotationKind::Primary.span(span));
+        Renderer::plain().render(&[Level::ERROR.no_name().primary_title(&message).element(snippet)])
+    })
 }
 
 /// Parses TOML, with the line of any error.

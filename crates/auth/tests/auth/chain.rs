@@ -7,12 +7,12 @@ use vouchtime_wire::*;
 use crate::fixture::*;
 
 #[track_caller]
-fn refused(site: &Site, follow_up: &Message, reason: Reason, blame: &str) {
+fn refused(site: &Fixture, follow_up: &Message, reason: Reason, blame: &str) {
     assert_eq!(site.judge(follow_up, 1).map(drop), Err((reason, blame.into())));
 }
 
 /// The honest chain through `tc1` to `tc3`, edited and then resealed by `tc3`.
-fn resealed(site: &Site, edit: impl Fn(&mut Chain)) -> Message {
+fn resealed(site: &Fixture, edit: impl Fn(&mut Chain)) -> Message {
     let mut message = site.follow_up(&[1, 2, 3], |_, _| {});
     let mut chain = site.verifier.read(&message).unwrap();
     edit(&mut chain);
@@ -22,7 +22,7 @@ fn resealed(site: &Site, edit: impl Fn(&mut Chain)) -> Message {
 
 #[test]
 fn an_honest_chain_yields_the_exact_departure_and_bound() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     let checked = site.judge(&site.follow_up(&[1, 2], |_, _| {}), 1).unwrap();
     assert_eq!(checked.departure, NOW + Correction(3).span().unwrap() + Span::micros(11 + 12 + 1));
     assert_eq!(checked.bound, Span::micros(2));
@@ -34,7 +34,7 @@ fn an_honest_chain_yields_the_exact_departure_and_bound() {
 
 #[test]
 fn sixteen_hops_pass_and_a_seventeenth_does_not() {
-    let site = Site::new(17);
+    let site = Fixture::new(17);
     let through = |hops| site.follow_up(&Vec::from_iter(1..=hops), |_, _| {});
     assert!(site.judge(&through(16), 1).is_ok());
     refused(&site, &through(17), Reason::TooManyHops, "path from gm");
@@ -42,7 +42,7 @@ fn sixteen_hops_pass_and_a_seventeenth_does_not() {
 
 #[test]
 fn hops_cannot_be_cut_reordered_or_repeated() {
-    let site = Site::new(3);
+    let site = Fixture::new(3);
     let upstream = "tc3 or upstream";
     refused(
         &site,
@@ -61,7 +61,7 @@ fn hops_cannot_be_cut_reordered_or_repeated() {
 /// With a plain aggregate, subtracting two that were seen on the wire isolates a hop's signature.
 #[test]
 fn a_hop_signature_is_worthless_after_any_other_prefix() {
-    let site = Site::new(3);
+    let site = Fixture::new(3);
     let claims = |path: &[usize]| {
         let same = |_, hop: &mut Hop| hop.bound = Correction::ZERO;
         site.judge(&site.follow_up(path, same), 1).unwrap().claims
@@ -72,7 +72,7 @@ fn a_hop_signature_is_worthless_after_any_other_prefix() {
 
 #[test]
 fn a_chain_belongs_to_one_sync() {
-    let site = Site::new(3);
+    let site = Fixture::new(3);
     let honest = site.follow_up(&[1], |_, _| {});
     assert_eq!(
         site.judge(&honest, 2).map(drop),
@@ -89,23 +89,23 @@ fn a_chain_belongs_to_one_sync() {
 #[test]
 fn signers_must_be_known_in_role_and_in_date() {
     let upstream = "tc2 or upstream";
-    let path = |site: &Site| site.follow_up(&[1, 2], |_, _| {});
-    let site = Site::with(2, |members| _ = members.remove(1));
+    let path = |site: &Fixture| site.follow_up(&[1, 2], |_, _| {});
+    let site = Fixture::with(2, |members| _ = members.remove(1));
     refused(&site, &path(&site), Reason::UnknownSigner, upstream);
     for (node, validity) in
         [(0, 0..1_800_000_000), (1, 0..1_800_000_000), (1, 1_800_000_001..2_000_000_000)]
     {
-        let site = Site::with(2, |members| members[node].validity = validity.clone());
+        let site = Fixture::with(2, |members| members[node].validity = validity.clone());
         refused(&site, &path(&site), Reason::OutOfDate, upstream);
     }
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     refused(&site, &site.follow_up(&[3, 2], |_, _| {}), Reason::WrongRole, upstream);
     refused(&site, &site.follow_up(&[1, 3], |_, _| {}), Reason::WrongRole, "link");
 }
 
 #[test]
 fn the_sealer_must_be_the_last_signer() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     for path in [&[][..], &[1]] {
         let mut message = site.follow_up(path, |_, _| {});
         site.reseal(2, &mut message);
@@ -115,7 +115,7 @@ fn the_sealer_must_be_the_last_signer() {
 
 #[test]
 fn the_correction_must_be_the_sum_of_the_shares_to_the_last_bit() {
-    let site = Site::new(1);
+    let site = Fixture::new(1);
     let mut message = site.follow_up(&[1], |_, _| {});
     message.header.correction.0 += 1;
     refused(&site, &message, Reason::CorrectionAltered, "link");
@@ -125,7 +125,7 @@ fn the_correction_must_be_the_sum_of_the_shares_to_the_last_bit() {
 
 #[test]
 fn a_node_is_blamed_alone_only_for_its_own_impossible_record() {
-    let site = Site::new(3);
+    let site = Fixture::new(3);
     let lying = |liar, lie: fn(&mut Hop)| {
         site.follow_up(&[1, 2], |node, hop| {
             if node == liar {

@@ -12,7 +12,7 @@ const ROSTER: &str = include_str!("vectors/roster.toml");
 
 #[test]
 fn a_roster_is_signed_for_its_content_not_its_spelling() {
-    let pinned = Site::new(0).authority.public();
+    let pinned = Fixture::new(0).authority.public();
     let respelled = ROSTER
         .replace('\n', "\r\n")
         .replace("020202.0202.020202", "02:02:02:02:02:02:02:02")
@@ -22,7 +22,7 @@ fn a_roster_is_signed_for_its_content_not_its_spelling() {
 
 #[test]
 fn an_edited_roster_or_another_authority_is_refused() {
-    let pinned = Site::new(0).authority.public();
+    let pinned = Fixture::new(0).authority.public();
     let edits = [
         ("version = 7", "version = 8"),
         ("\"slave\"", "\"grandmaster\""),
@@ -49,7 +49,7 @@ fn an_edited_roster_or_another_authority_is_refused() {
 
 #[test]
 fn enrolment_refuses_borrowed_weak_and_repeated_keys() {
-    let site = Site::new(1);
+    let site = Fixture::new(1);
     let members = site.verifier.roster().members();
     let fresh = NodeKeys::generate(&mut rng(9)).public();
     let enrol = |text: &str, keys: PublicKeys| {

@@ -20,14 +20,14 @@ pub(crate) fn name(text: &str) -> Name {
 }
 
 /// Node 0 is `gm`, the last is `pmu1`, and between them stand `tc1` and on.
-pub(crate) struct Site {
+pub(crate) struct Fixture {
     pub(crate) authority: AuthorityKey,
     pub(crate) notaries: Vec<Notary>,
     pub(crate) verifier: Verifier,
     pub(crate) session: SessionKey,
 }
 
-impl Site {
+impl Fixture {
     pub(crate) fn new(hops: usize) -> Self {
         Self::with(hops, |_| {})
     }
@@ -187,7 +187,7 @@ impl Site {
         message
     }
 
-    /// Every check of a Follow_Up against the Sync of [`Site::sync`], the pairing included.
+    /// Every check of a Follow_Up against the Sync of [`Fixture::sync`], the pairing included.
     pub(crate) fn judge(
         &self,
         follow_up: &Message,

@@ -10,7 +10,7 @@ use vouchtime_wire::*;
 
 use crate::fixture::*;
 
-fn messages(site: &Site) -> [(&'static str, Message); 6] {
+fn messages(site: &Fixture) -> [(&'static str, Message); 6] {
     [
         ("announce", site.announce()),
         ("sync", site.sync(1).0),
@@ -22,7 +22,7 @@ fn messages(site: &Site) -> [(&'static str, Message); 6] {
 }
 
 /// The Ed25519 checks of whatever `bytes` hold.
-fn verify(site: &Site, verifier: &Verifier, bytes: &[u8]) -> Result<(), Reason> {
+fn verify(site: &Fixture, verifier: &Verifier, bytes: &[u8]) -> Result<(), Reason> {
     let message = Message::decode(bytes)?;
     let carried = || verifier.session(message.header.source.clock, verifier.read(&message)?);
     match message.body {
@@ -39,7 +39,7 @@ fn verify(site: &Site, verifier: &Verifier, bytes: &[u8]) -> Result<(), Reason> 
 
 #[test]
 fn every_statement_matches_its_fixed_vector() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     let lines = messages(&site)
         .map(|(name, message)| format!("{name} {}\n", hex::encode(message.encode())));
     assert_eq!(lines.concat(), include_str!("vectors/messages.txt"));
@@ -48,7 +48,7 @@ fn every_statement_matches_its_fixed_vector() {
 
 #[test]
 fn no_single_bit_of_a_signed_field_can_change() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     for (name, message) in messages(&site) {
         let bytes = message.encode();
         assert_eq!(verify(&site, &site.verifier, &bytes), Ok(()));
@@ -71,7 +71,7 @@ fn no_single_bit_of_a_signed_field_can_change() {
 
 #[test]
 fn no_single_bit_of_a_chain_can_change_under_a_fresh_seal() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     let honest = site.follow_up(&[1, 2], |_, _| {});
     let bytes = honest.encode();
     let chain = 44 + 4..44 + 4 + honest.tlvs[0].value.len();
@@ -92,7 +92,7 @@ fn no_single_bit_of_a_chain_can_change_under_a_fresh_seal() {
 
 #[test]
 fn nothing_verifies_in_another_domain_vlan_or_site() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     let in_site = |id: &[u8; 16], domain, vlan| {
         let members = site.verifier.roster().members().iter().map(|m| Member::clone(m)).collect();
         let roster = Roster::issue(&site.authority, SiteId(*id), 7, members).unwrap();
@@ -113,7 +113,7 @@ fn nothing_verifies_in_another_domain_vlan_or_site() {
 
 #[test]
 fn only_a_grandmaster_can_certify_a_session() {
-    let site = Site::new(1);
+    let site = Fixture::new(1);
     let judge = |node: usize, claimed: usize| {
         let record = *site.notaries[node].open_session(1, 7, &mut rng(2)).record();
         site.verifier.session(site.port(claimed).clock, record).map(drop)
@@ -126,7 +126,7 @@ fn only_a_grandmaster_can_certify_a_session() {
 
 #[test]
 fn a_responder_cannot_show_plain_peers_another_time_than_it_signs() {
-    let site = Site::new(1);
+    let site = Fixture::new(1);
     let mut message = site.peer_delay();
     let proof = site.verifier.read::<PeerDelayProof>(&message).unwrap();
     site.notaries[1]
@@ -136,7 +136,7 @@ fn a_responder_cannot_show_plain_peers_another_time_than_it_signs() {
 
 #[test]
 fn signed_messages_have_their_stated_lengths() {
-    let site = Site::new(MAX_HOPS);
+    let site = Fixture::new(MAX_HOPS);
     assert_eq!(site.sync(1).0.encode().len(), SYNC_LEN);
     assert_eq!(site.probe_reply().encode().len(), PROBE_LEN);
     let longest = site.follow_up(&Vec::from_iter(1..=MAX_HOPS), |_, _| {}).encode().len();
@@ -146,7 +146,7 @@ fn signed_messages_have_their_stated_lengths() {
 
 #[test]
 fn damage_to_several_bytes_never_panics_or_changes_what_is_accepted() {
-    let site = Site::new(2);
+    let site = Fixture::new(2);
     let honest = site.follow_up(&[1, 2], |_, _| {});
     let departure = site.judge(&honest, 1).unwrap().departure;
     let config = ProptestConfig {

@@ -1,0 +1,169 @@
+//! What every part of a node shares: who it is, the present moment, and the queues to the driver.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::rngs::ChaCha20Rng;
+use vouchtime_auth::{Notary, Rejection, Verifier};
+use vouchtime_wire::record::{Nonce, SiteTag};
+use vouchtime_wire::{
+    Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PEER_DELAY_MULTICAST,
+    PRIMARY_MULTICAST, PortIdentity, Reading, Span, Vlan,
+};
+
+use crate::job::Jobs;
+use crate::{Credentials, Event, Notice, Policy, Settings, grandmaster, link};
+
+/// A frame to send.
+#[derive(Debug)]
+pub struct Transmit {
+    /// Where.
+    pub port: usize,
+    /// From the destination address on, with any VLAN tag.
+    pub frame: Vec<u8>,
+    /// If present, return it with the frame's transmit timestamp; or drop it if none comes.
+    pub token: Option<Token>,
+}
+
+/// Leaves with an event message and returns with its transmit timestamp.
+#[derive(Debug)]
+pub struct Token {
+    pub(crate) port: usize,
+    pub(crate) purpose: Purpose,
+}
+
+/// A token carries all that is needed to go on, so a lost timestamp leaves nothing behind.
+#[derive(Debug)]
+pub(crate) enum Purpose {
+    PdelayReq { sequence: u16 },
+    PdelayResp(Box<link::Answer>),
+    Sync(Box<grandmaster::SentSync>),
+    Transit { id: u64 },
+}
+
+pub(crate) struct Security {
+    pub(crate) verifier: Verifier,
+    pub(crate) notary: Notary,
+}
+
+impl Security {
+    pub(crate) fn site(&self) -> SiteTag {
+        self.notary.scope.site.tag()
+    }
+}
+
+pub(crate) struct Context {
+    pub(crate) settings: Settings,
+    pub(crate) identity: ClockIdentity,
+    /// Absent in plain PTP.
+    pub(crate) security: Option<Arc<Security>>,
+    /// Names this run of the unsteered clock.
+    pub(crate) epoch: u64,
+    pub(crate) rng: ChaCha20Rng,
+    pub(crate) now: Reading,
+    pub(crate) transmits: VecDeque<Transmit>,
+    pub(crate) events: VecDeque<Event>,
+    pub(crate) jobs: Jobs,
+}
+
+impl Context {
+    pub(crate) fn new(
+        settings: Settings,
+        credentials: Option<Credentials>,
+        mut rng: ChaCha20Rng,
+        now: Reading,
+    ) -> Self {
+        let identity = match &credentials {
+            Some(credentials) => credentials.signer.clock,
+            None => settings.ports.first().map_or(MacAddr::zero(), |port| port.mac).into(),
+        };
+        let security = credentials.map(|Credentials { roster, signer, keys }| {
+            let verifier =
+                Verifier::new(roster, settings.domain, settings.vlan.map_or(0, |vlan| vlan.id));
+            Arc::new(Security {
+                notary: Notary { scope: verifier.scope(), signer, keys },
+                verifier,
+            })
+        });
+        Self {
+            jobs: Jobs::new(settings.ports.len()),
+            settings,
+            identity,
+            security,
+            epoch: rng.random(),
+            rng,
+            now,
+            transmits: VecDeque::new(),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn local(&self) -> Instant<Local> {
+        self.now.local
+    }
+
+    /// Whether time that is not verified may be used and passed on.
+    pub(crate) fn accepts_plain(&self) -> bool {
+        self.security.is_none() || self.settings.policy == Policy::Monitor
+    }
+
+    pub(crate) fn nonce(&mut self) -> Nonce {
+        self.rng.random()
+    }
+
+    pub(crate) fn port_identity(&self, port: usize) -> PortIdentity {
+        PortIdentity { clock: self.identity, number: port as u16 + 1 }
+    }
+
+    pub(crate) fn message(&self, port: usize, sequence: u16, body: Body) -> Message {
+        Message::new(self.settings.domain, self.port_identity(port), sequence, body)
+    }
+
+    /// Sends a message of our own domain.
+    pub(crate) fn send(&mut self, port: usize, message: &Message, purpose: Option<Purpose>) {
+        let destination = match message.body {
+            Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_) => {
+                PEER_DELAY_MULTICAST
+            }
+            _ => PRIMARY_MULTICAST,
+        };
+        self.send_payload(port, destination, self.settings.vlan, &message.encode(), purpose);
+    }
+
+    pub(crate) fn send_payload(
+        &mut self,
+        port: usize,
+        destination: MacAddr,
+        vlan: Option<Vlan>,
+        payload: &[u8],
+        purpose: Option<Purpose>,
+    ) {
+        let frame =
+            Frame { destination, source: self.settings.ports[port].mac, vlan, payload }.encode();
+        let token = purpose.map(|purpose| Token { port, purpose });
+        self.transmits.push_back(Transmit { port, frame, token });
+    }
+
+    pub(crate) fn reject(&mut self, port: usize, rejection: Rejection) {
+        self.events.push_back(Event::Rejected { port, rejection });
+    }
+
+    pub(crate) fn notice(&mut self, notice: Notice) {
+        self.events.push_back(Event::Notice(notice));
+    }
+}
+
+/// A timestamp's error as a record states it.
+pub(crate) fn error_ns(error: Span) -> u32 {
+    u32::try_from(error.as_nanos_ceil()).unwrap_or(u32::MAX)
+}
+
+/// The next deadline of a periodic timer: on its grid, unless a whole period was missed.
+pub(crate) fn next_period(
+    due: Instant<Local>,
+    period: Span,
+    now: Instant<Local>,
+) -> Instant<Local> {
+    if due + period > now { due + period } else { now + period }
+}

@@ -1,0 +1,105 @@
+//! One grandmaster's time as its Syncs show it: for a transparent clock to count in its seconds,
+//! and for a slave to steer by.
+
+use vouchtime_auth::MAX_RESIDENCE;
+use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Span};
+
+use super::filter::Filter;
+use super::{Bracket, Interval};
+use crate::Settings;
+
+/// A length of time, and the most that it can be wrong by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Estimate {
+    pub(crate) value: Span,
+    pub(crate) error: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Syntony {
+    pub(crate) grandmaster: ClockIdentity,
+    /// Unknown until a verified Sync names it.
+    timescale: Option<u64>,
+    filter: Option<Filter>,
+    /// From verified Syncs and their bounds, so it holds against outsiders only.
+    bracket: Bracket<Master>,
+}
+
+impl Syntony {
+    pub(crate) fn new(grandmaster: ClockIdentity, settings: &Settings) -> Self {
+        let bracket = Bracket::new(settings.tolerance, settings.master_wander());
+        Self { grandmaster, timescale: None, filter: None, bracket }
+    }
+
+    pub(crate) fn follows(&self, grandmaster: ClockIdentity, timescale: Option<u64>) -> bool {
+        grandmaster == self.grandmaster
+            && self.timescale.zip(timescale).is_none_or(|(old, new)| old == new)
+    }
+
+    /// Starts afresh if this is another time than the one followed so far, and says whether it was.
+    pub(crate) fn follow(
+        &mut self,
+        grandmaster: ClockIdentity,
+        timescale: Option<u64>,
+        settings: &Settings,
+    ) -> bool {
+        let is_other = !self.follows(grandmaster, timescale);
+        if is_other {
+            *self = Self::new(grandmaster, settings);
+        }
+        self.timescale = timescale.or(self.timescale);
+        is_other
+    }
+
+    /// `bound` is absent for time that is not verified.
+    pub(crate) fn observe(
+        &mut self,
+        at: Instant<Local>,
+        master: Instant<Master>,
+        bound: Option<Span>,
+    ) {
+        let offset = master.since_epoch() - at.since_epoch();
+        match &mut self.filter {
+            Some(filter) => filter.update(at, offset),
+            None => self.filter = Some(Filter::new(at, offset)),
+        }
+        if let Some(bound) = bound {
+            // Only an insider or a clock out of tolerance contradicts it, and the probes judge those.
+            self.bracket.observe_reading(at, Interval::point(master).widen(bound));
+        }
+    }
+
+    pub(crate) fn readings(&self) -> u32 {
+        self.filter.as_ref().map_or(0, Filter::readings)
+    }
+
+    /// The grandmaster's most likely time.
+    pub(crate) fn time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
+        let likely = Instant::at(at.since_epoch() + self.filter.as_ref()?.offset(at));
+        Some(self.limits(at).map_or(likely, |limits| limits.nearest(likely)))
+    }
+
+    /// The grandmaster's time, against outsiders.
+    pub(crate) fn limits(&self, at: Instant<Local>) -> Option<Interval<Instant<Master>>> {
+        self.bracket.reading(at)
+    }
+
+    /// How much faster the grandmaster most likely runs than our oscillator.
+    pub(crate) fn rate(&self, at: Instant<Local>) -> f64 {
+        self.bracket.rate(at, Span::ZERO).nearest(self.filter.as_ref().map_or(0.0, Filter::rate))
+    }
+
+    /// Converts a span of our seconds, which began or ended at `at`, to the grandmaster's.
+    pub(crate) fn convert(&self, at: Instant<Local>, span: Estimate) -> Estimate {
+        let (rate, rates) = (
+            self.rate(at),
+            self.bracket.rate(at, MAX_RESIDENCE.max(span.value.abs() + span.error)),
+        );
+        Estimate {
+            value: span.value + span.value.times(rate),
+            error: span.error
+                + span.error.times(rates.hi)
+                + span.value.abs().times(rates.far_end(rate)),
+        }
+    }
+}

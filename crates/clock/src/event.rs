@@ -1,0 +1,147 @@
+//! What a node tells its driver.
+
+use vouchtime_auth::{Name, Rejection};
+use vouchtime_wire::{Instant, Master, Reading, Span};
+
+/// Something that happened.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The steered clock is to be changed, before the next reading is taken.
+    Adjust(Adjustment),
+    /// A slave accepted a measurement.
+    Sample(Box<Measurement>),
+    /// A message was refused, or never came.
+    Rejected {
+        /// Where.
+        port: usize,
+        /// Why, and whose fault.
+        rejection: Rejection,
+    },
+    /// A slave's state changed, or its bounds grew by another second of holdover.
+    Status(Status),
+    /// Worth a line in the log.
+    Notice(Notice),
+}
+
+/// A change to the steered clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Adjustment {
+    /// Add this to its reading.
+    Step(Span),
+    /// Run it faster than the unsteered oscillator by this fraction.
+    Frequency(f64),
+}
+
+/// One comparison with the grandmaster, before filtering.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// When the Sync arrived.
+    pub received: Reading,
+    /// The grandmaster's time at that moment.
+    pub master: Instant<Master>,
+    /// The steered clock less `master`, the UTC offset left out.
+    pub offset: Span,
+    /// The delay that was applied for the last link.
+    pub link_delay: Span,
+    /// Its name in the roster, or else its clockIdentity.
+    pub grandmaster: Name,
+    /// Absent if the time is not verified.
+    pub voucher: Option<Voucher>,
+}
+
+/// What was verified about a measurement.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Voucher {
+    /// How wrong it can be.
+    pub bounds: Bounds,
+    /// How wrong the grandmaster says that it can be itself, if it has a source.
+    pub source_error: Option<Span>,
+    /// What each transparent clock signed, nearest the grandmaster first.
+    pub hops: Vec<Share>,
+}
+
+/// How far from the grandmaster's time a time can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// Whatever is done to the wires, if every clock on the path is honest.
+    pub outsider: Span,
+    /// Whatever the clocks on the path do too.
+    pub insider: Span,
+}
+
+/// One transparent clock's signed record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Share {
+    /// The clock.
+    pub name: Name,
+    /// How long the Sync stayed in it.
+    pub residence: Span,
+    /// How long the Sync took on the link before it.
+    pub link_delay: Span,
+    /// How wrong the corrections up to it can be.
+    pub bound: Span,
+}
+
+/// How a slave stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It has had no time yet.
+    Listening,
+    /// It has time, and is bringing its clock to it.
+    Locking,
+    /// It follows the grandmaster.
+    Locked,
+    /// Time has stopped coming, and the clock runs on at its last rate.
+    Holdover,
+    /// The clock may be wrong by more than `max_error`.
+    Unsynchronised,
+}
+
+vouchtime_auth::choice!(State {
+    Listening => "listening",
+    Locking => "locking",
+    Locked => "locked",
+    Holdover => "holdover",
+    Unsynchronised => "unsynchronised",
+});
+
+/// A slave's state, and how wrong its clock can be now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The state.
+    pub state: State,
+    /// Whose time it last used.
+    pub grandmaster: Option<Name>,
+    /// For the steered clock; for the slave's estimate if it steers none. Absent for plain time.
+    pub bounds: Option<Bounds>,
+}
+
+/// A change that is no fault.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A grandmaster began to serve, or serves a new time because its clock jumped.
+    NewTimescale,
+    /// A grandmaster changed to its next session key.
+    SessionRenewed,
+    /// A neighbour authenticated on a port.
+    Neighbour {
+        /// Where.
+        port: usize,
+        /// Who.
+        name: Name,
+    },
+    /// A grandmaster's session answered a probe for the first time.
+    SessionConfirmed(Name),
+    /// A grandmaster uses this roster version, which is newer than ours.
+    NewerRoster(u64),
+    /// An event message came without a timestamp, and was skipped.
+    NoTimestamp {
+        /// Where.
+        port: usize,
+    },
+}

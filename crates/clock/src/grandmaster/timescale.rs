@@ -1,0 +1,140 @@
+//! The time that a grandmaster serves: its source's, smoothed so that slaves can bound it.
+//!
+//! Every bound assumes that the served rate changes by at most the configured wander. The source
+//! makes no such promise (chrony slews the system clock as it likes), so the timescale is a function
+//! of the unsteered oscillator that follows the source within that limit. What it cannot follow so
+//! is a step, which starts a new timescale.
+
+use std::collections::VecDeque;
+
+use vouchtime_wire::{Instant, Local, Master, Reading, Span};
+
+use crate::Settings;
+use crate::estimate::{median, remember};
+
+/// The source's rate is measured over at least this long.
+pub(super) const CALIBRATION: Span = Span::millis(250);
+/// The furthest that the timescale may fall from its source.
+const MAX_LAG: Span = Span::millis(1);
+/// A small lag is made up over about this many seconds.
+const SETTLING: f64 = 8.0;
+/// The least time, in seconds, over which a change of rate is spread.
+const RAMP: f64 = 2.0;
+const SLOPES: usize = 5;
+
+/// The source's rate against the oscillator.
+pub(super) struct SourceRate {
+    anchor: Reading,
+    slopes: VecDeque<f64>,
+}
+
+impl SourceRate {
+    pub(super) fn new(now: Reading) -> Self {
+        Self { anchor: now, slopes: VecDeque::new() }
+    }
+
+    /// The rate, after taking in `now`. A slope beyond the tolerance holds a step, and is ignored.
+    pub(super) fn measure(&mut self, now: Reading, tolerance: f64) -> f64 {
+        let elapsed = now.local - self.anchor.local;
+        if elapsed >= CALIBRATION {
+            let slope =
+                (now.wall - self.anchor.wall - elapsed).as_secs_f64() / elapsed.as_secs_f64();
+            if slope.abs() <= tolerance {
+                remember(&mut self.slopes, SLOPES, slope);
+            }
+            self.anchor = now;
+        }
+        median(self.slopes.iter().copied()).unwrap_or(0.0)
+    }
+}
+
+pub(super) struct Timescale {
+    pub(super) id: u64,
+    since: Instant<Local>,
+    /// The served time less the oscillator's, at `since`.
+    offset: Span,
+    rate: f64,
+    acceleration: f64,
+}
+
+impl Timescale {
+    pub(super) fn new(id: u64, now: Reading, rate: f64, settings: &Settings) -> Self {
+        let offset = source(now, settings).since_epoch() - now.local.since_epoch();
+        Self { id, since: now.local, offset, rate, acceleration: 0.0 }
+    }
+
+    pub(super) fn at(&self, local: Instant<Local>) -> Instant<Master> {
+        let elapsed = local - self.since;
+        let mean_rate = self.rate + self.acceleration * elapsed.as_secs_f64() / 2.0;
+        Instant::at(local.since_epoch() + self.offset + elapsed.times(mean_rate))
+    }
+
+    /// Bends toward the source. False if that is out of reach, and a new timescale must begin.
+    pub(super) fn follow(&mut self, now: Reading, source_rate: f64, settings: &Settings) -> bool {
+        let lag = source(now, settings) - self.at(now.local);
+        if lag.abs() > MAX_LAG {
+            return false;
+        }
+        let (lag, elapsed) = (lag.as_secs_f64(), (now.local - self.since).as_secs_f64());
+        self.offset = self.at(now.local).since_epoch() - now.local.since_epoch();
+        self.rate += self.acceleration * elapsed;
+        self.since = now.local;
+        // No faster than it can brake from in time, with half of the wander.
+        let closing =
+            (lag.abs() / SETTLING).min((settings.wander * lag.abs()).sqrt()).copysign(lag);
+        let wanted = (source_rate + closing).clamp(-settings.tolerance, settings.tolerance);
+        self.acceleration = ((wanted - self.rate) / RAMP).clamp(-settings.wander, settings.wander);
+        true
+    }
+}
+
+fn source(now: Reading, settings: &Settings) -> Instant<Master> {
+    Instant::at(now.wall.since_epoch() + Span::secs(settings.utc_offset.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use vouchtime_auth::Role;
+
+    use super::*;
+
+    /// Follows a source that is `ahead` of the oscillator, once a second for 600 s. Returns the
+    /// greatest change of rate in a second and the final lag, or the second of the first step.
+    fn follow(ahead: impl Fn(f64) -> f64) -> Result<(f64, f64), i64> {
+        let settings = Settings::new(Role::Grandmaster, "gm".parse().unwrap(), Vec::new());
+        let reading = |secs: i64| Reading {
+            local: Instant::at(Span::secs(secs)),
+            wall: Instant::at(Span::secs(secs) + Span::from_secs_f64(ahead(secs as f64))),
+            error: Span::ZERO,
+        };
+        let mut source_rate = SourceRate::new(reading(0));
+        let mut timescale =
+            Timescale::new(1, reading(1), source_rate.measure(reading(1), 200e-6), &settings);
+        let mut served = Vec::new();
+        for secs in 2..600 {
+            let rate = source_rate.measure(reading(secs), 200e-6);
+            served.push(timescale.at(reading(secs).local));
+            if !timescale.follow(reading(secs), rate, &settings) {
+                return Err(secs);
+            }
+        }
+        let bends = served.windows(3).map(|w| ((w[2] - w[1]) - (w[1] - w[0])).as_secs_f64().abs());
+        let lag = source(reading(600), &settings) - timescale.at(reading(600).local);
+        Ok((bends.fold(0.0, f64::max), lag.as_secs_f64().abs()))
+    }
+
+    #[test]
+    fn a_slew_of_the_source_is_followed_within_the_wander() {
+        let slewed = |secs: f64| 50e-6 * secs + if secs > 100.0 { 500e-6 } else { 0.0 };
+        let retuned = |secs: f64| 50e-6 * secs + 5e-6 * (secs - 100.0).max(0.0);
+        for (bend, lag) in [follow(slewed).unwrap(), follow(retuned).unwrap()] {
+            assert!(bend > 50e-9 && bend < 100.1e-9, "{bend}");
+            assert!(lag < 1e-9, "{lag}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_followed_is_a_step() {
+        assert_eq!(follow(|secs| if secs >= 100.0 { -0.002 } else { 0.0 }), Err(100));
+    }
+}

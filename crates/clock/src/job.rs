@@ -1,0 +1,158 @@
+//! BLS work, which the node hands out so that it never delays a frame.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use vouchtime_auth::{Bls, NodeKeys, Rejection};
+use vouchtime_wire::record::{Aggregate, Chain, Seal};
+use vouchtime_wire::{Message, Reading, Timestamp};
+
+use crate::context::{Context, error_ns};
+use crate::receive::{Arrival, Vouched};
+
+/// Jobs that one port may have out at once: a quarter of a second of the fastest Syncs.
+const PER_PORT: usize = 32;
+/// The watchdog's share. It is small, so that the watchdog is the first work shed under load.
+const WATCHDOG_PER_PORT: usize = 2;
+
+/// A piece of slow cryptography. Run it anywhere, and return the result to the node.
+#[derive(Debug)]
+pub struct Job {
+    port: usize,
+    work: Work,
+}
+
+#[derive(Debug)]
+enum Work {
+    Sign { keys: Arc<NodeKeys>, statement: Vec<u8>, onto: Option<Aggregate>, draft: Box<Draft> },
+    Verify { arrival: Box<Arrival>, vouched: Box<Vouched>, background: bool },
+}
+
+/// The result of a [`Job`].
+#[derive(Debug)]
+pub struct JobDone {
+    pub(crate) port: usize,
+    pub(crate) outcome: Outcome,
+}
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    /// The new aggregate; none if the one received was not a curve point.
+    Signed(Box<Draft>, Option<Aggregate>),
+    Verified(Box<Arrival>, Result<Verified, Rejection>),
+}
+
+/// A chain whose aggregate has held. Only running a job makes one.
+#[derive(Debug)]
+pub(crate) struct Verified(Box<Vouched>);
+
+impl Verified {
+    pub(crate) fn vouched(&self) -> &Vouched {
+        &self.0
+    }
+}
+
+/// A Follow_Up that lacks only its aggregate and its seal.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    pub(crate) message: Message,
+    pub(crate) chain: Chain,
+    pub(crate) sync_sent: Reading,
+}
+
+impl Draft {
+    pub(crate) fn seal_and_send(mut self, cx: &mut Context, port: usize, aggregate: Aggregate) {
+        let Some(security) = &cx.security else { return };
+        self.message.set_record(security.site(), &Chain { aggregate, ..self.chain });
+        let seal = Seal {
+            egress: cx.port_identity(port),
+            generation: security.notary.signer.generation,
+            correction: self.message.header.correction,
+            sync_sent: Timestamp::floor(self.sync_sent.local),
+            error_ns: error_ns(self.sync_sent.error),
+            epoch: cx.epoch,
+            signature: [0; 64],
+        };
+        security.notary.seal(&mut self.message, seal);
+        cx.send(port, &self.message, None);
+    }
+}
+
+impl Job {
+    /// Whether nothing waits for it, so that it should yield to all other work.
+    pub fn is_background(&self) -> bool {
+        matches!(self.work, Work::Verify { background: true, .. })
+    }
+
+    /// Does the work.
+    pub fn run(self, bls: &dyn Bls) -> JobDone {
+        let outcome = match self.work {
+            Work::Sign { keys, statement, onto, draft } => {
+                Outcome::Signed(draft, bls.sign(&keys, &statement, onto.as_ref()))
+            }
+            Work::Verify { arrival, vouched, .. } => {
+                let checked = &vouched.checked;
+                let holds = bls.verify(&checked.claims, &checked.chain.aggregate);
+                let verdict =
+                    if holds { Ok(Verified(vouched)) } else { Err(checked.bad_aggregate()) };
+                Outcome::Verified(arrival, verdict)
+            }
+        };
+        JobDone { port: self.port, outcome }
+    }
+}
+
+/// The jobs that wait for the driver, and how many each port has out.
+pub(crate) struct Jobs {
+    queue: VecDeque<Job>,
+    signing: Vec<usize>,
+    verifying: Vec<usize>,
+}
+
+impl Jobs {
+    pub(crate) fn new(ports: usize) -> Self {
+        Self { queue: VecDeque::new(), signing: vec![0; ports], verifying: vec![0; ports] }
+    }
+
+    /// Queues a signature for a Follow_Up out of `port`. Under overload the Follow_Up is dropped,
+    /// and the next node reports it missing.
+    pub(crate) fn sign(
+        &mut self,
+        port: usize,
+        keys: Arc<NodeKeys>,
+        statement: Vec<u8>,
+        draft: Draft,
+    ) {
+        if self.signing[port] < PER_PORT {
+            self.signing[port] += 1;
+            let onto = (!draft.chain.hops.is_empty()).then_some(draft.chain.aggregate);
+            let work = Work::Sign { keys, statement, onto, draft: Box::new(draft) };
+            self.queue.push_back(Job { port, work });
+        }
+    }
+
+    /// Queues the check of an aggregate. False if the port has too many out.
+    pub(crate) fn verify(&mut self, arrival: Arrival, vouched: Vouched, background: bool) -> bool {
+        let port = arrival.port;
+        let has_room = self.verifying[port] < if background { WATCHDOG_PER_PORT } else { PER_PORT };
+        if has_room {
+            self.verifying[port] += 1;
+            let work =
+                Work::Verify { arrival: Box::new(arrival), vouched: Box::new(vouched), background };
+            self.queue.push_back(Job { port, work });
+        }
+        has_room
+    }
+
+    pub(crate) fn next(&mut self) -> Option<Job> {
+        self.queue.pop_front()
+    }
+
+    pub(crate) fn returned(&mut self, done: &JobDone) {
+        let out = match done.outcome {
+            Outcome::Signed(..) => &mut self.signing[done.port],
+            Outcome::Verified(..) => &mut self.verifying[done.port],
+        };
+        *out = out.saturating_sub(1);
+    }
+}

@@ -1,0 +1,25 @@
+//! The grandmaster, the transparent clock and the slave, as one state machine: [`Node`].
+//!
+//! This crate does no I/O, reads no clock and is handed its random generator, so the daemon and the
+//! simulator drive the very same code.
+
+mod budget;
+mod context;
+mod estimate;
+mod event;
+mod grandmaster;
+mod job;
+mod link;
+mod node;
+mod port;
+mod receive;
+mod refusal;
+mod settings;
+mod slave;
+mod transparent;
+
+pub use context::{Token, Transmit};
+pub use event::{Adjustment, Bounds, Event, Measurement, Notice, Share, State, Status, Voucher};
+pub use job::{Job, JobDone};
+pub use node::Node;
+pub use settings::{Credentials, MAX_PORTS, Policy, PortSettings, Settings};

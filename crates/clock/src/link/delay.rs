@@ -1,0 +1,63 @@
+//! A link's mean delay, from its recent exchanges.
+
+use std::collections::VecDeque;
+
+use vouchtime_wire::{Peer, Span};
+
+use crate::estimate::{RoundTrip, median, remember};
+
+const WINDOW: usize = 16;
+/// A relative rate beyond this is a plain peer stepping its clock.
+const MAX_RATE: f64 = 2e-3;
+
+/// The four timestamps of one exchange.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Exchange {
+    pub(super) times: RoundTrip<Peer>,
+    /// How wrong each of our two can be.
+    pub(super) local_error: Span,
+    /// How wrong each of the responder's two can be.
+    pub(super) remote_error: Span,
+}
+
+impl Exchange {
+    /// Half the round trip, for a responder that runs faster than us by `rate`.
+    pub(super) fn delay(&self, rate: f64) -> Span {
+        let turnaround = self.times.remote_sent - self.times.remote_received;
+        (self.times.received - self.times.sent - turnaround + turnaround.times(rate / (1.0 + rate)))
+            / 2
+    }
+
+    /// The timestamps, each moved outward by its error.
+    pub(super) fn at_worst(&self) -> RoundTrip<Peer> {
+        RoundTrip {
+            sent: self.times.sent - self.local_error,
+            remote_received: self.times.remote_received + self.remote_error,
+            remote_sent: self.times.remote_sent - self.remote_error,
+            received: self.times.received + self.local_error,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct MeanDelay {
+    exchanges: VecDeque<Exchange>,
+    delay: Option<Span>,
+}
+
+impl MeanDelay {
+    pub(super) fn add(&mut self, exchange: Exchange) {
+        remember(&mut self.exchanges, WINDOW, exchange);
+        let slopes = self.exchanges.iter().zip(self.exchanges.iter().skip(1)).map(|(a, b)| {
+            let (ours, theirs) =
+                (b.times.received - a.times.received, b.times.remote_sent - a.times.remote_sent);
+            (theirs - ours).as_secs_f64() / ours.as_secs_f64()
+        });
+        let rate = median(slopes.filter(|rate| rate.abs() < MAX_RATE)).unwrap_or(0.0);
+        self.delay = median(self.exchanges.iter().map(|exchange| exchange.delay(rate)));
+    }
+
+    pub(super) fn get(&self) -> Option<Span> {
+        self.delay
+    }
+}

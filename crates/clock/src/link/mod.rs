@@ -1,0 +1,234 @@
+//! Peer delay on one port: who is at the other end, how far away, and what its clock reads.
+
+mod delay;
+mod neighbour;
+mod request;
+mod responder;
+
+use std::collections::VecDeque;
+
+use rand::RngExt;
+use vouchtime_auth::{Name, Reason};
+use vouchtime_wire::record::{Challenge, SYNC_LEN, Seal};
+use vouchtime_wire::{Body, Instant, Local, Message, PortIdentity, Reading, Span, Timestamp};
+
+use self::delay::{Exchange, MeanDelay};
+pub(crate) use self::neighbour::Neighbour;
+use self::request::{Request, Signed};
+pub(crate) use self::responder::Answer;
+use crate::Notice;
+use crate::budget::Budget;
+use crate::context::{Context, Purpose};
+use crate::estimate::remember;
+use crate::refusal::Refusal;
+
+/// The most responders that a port knows. A shared switch has several.
+const MAX_PEERS: usize = 64;
+/// Requests whose answers still count.
+const MAX_REQUESTS: usize = 4;
+/// A peer is forgotten after so many intervals of silence.
+const PEER_TIMEOUT: u32 = 8;
+/// A new link is measured so many times in quick succession, to learn its rate early.
+const QUICK_REQUESTS: u8 = 3;
+const QUICK_INTERVAL: Span = Span::millis(250);
+
+pub(crate) struct Link {
+    port: usize,
+    interval: Span,
+    sequence: u16,
+    last_request: Instant<Local>,
+    quick_requests: u8,
+    requests: VecDeque<Request>,
+    neighbours: Vec<Neighbour>,
+    plain: Option<PlainPeer>,
+}
+
+/// The responder as the standard fields show it, signed or not.
+struct PlainPeer {
+    port: PortIdentity,
+    delay: MeanDelay,
+    heard: Instant<Local>,
+    /// With two responders there is no telling whose delay applies, so none does until then.
+    crowded_until: Instant<Local>,
+}
+
+impl Link {
+    pub(crate) fn new(cx: &mut Context, port: usize) -> Self {
+        let interval = Span::from_log_secs(cx.settings.log_pdelay_interval);
+        Self {
+            port,
+            interval,
+            sequence: cx.rng.random(),
+            last_request: cx.local() - interval,
+            quick_requests: QUICK_REQUESTS,
+            requests: VecDeque::new(),
+            neighbours: Vec::new(),
+            plain: None,
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Instant<Local> {
+        self.last_request
+            + if self.quick_requests > 0 {
+                self.interval.min(QUICK_INTERVAL)
+            } else {
+                self.interval
+            }
+    }
+
+    /// Measures again soon, because someone whom we do not know seems to be there.
+    pub(crate) fn hurry(&mut self) {
+        self.quick_requests = self.quick_requests.max(1);
+    }
+
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+        let now = cx.local();
+        if now < self.deadline() {
+            return;
+        }
+        let silent_since = now - self.interval.max(QUICK_INTERVAL) * PEER_TIMEOUT;
+        self.neighbours.retain(|neighbour| neighbour.heard > silent_since);
+        self.plain.take_if(|plain| plain.heard <= silent_since);
+
+        self.sequence = self.sequence.wrapping_add(1);
+        let nonce = cx.nonce();
+        let mut message =
+            cx.message(self.port, self.sequence, Body::PdelayReq(Timestamp::ZERO, [0; 10]));
+        if let Some(security) = &cx.security {
+            message.set_record(security.site(), &Challenge { nonce });
+            message.pad_to(SYNC_LEN);
+        }
+        cx.send(self.port, &message, Some(Purpose::PdelayReq { sequence: self.sequence }));
+        remember(&mut self.requests, MAX_REQUESTS, Request::new(self.sequence, nonce));
+        (self.last_request, self.quick_requests) = (now, self.quick_requests.saturating_sub(1));
+    }
+
+    pub(crate) fn request_sent(
+        &mut self,
+        cx: &mut Context,
+        sequence: u16,
+        sent: Reading,
+    ) -> Result<(), Refusal> {
+        self.request(sequence).ok_or(Refusal::Quiet)?.sent(sent);
+        self.settle(cx, sequence)
+    }
+
+    pub(crate) fn handle_response(
+        &mut self,
+        cx: &mut Context,
+        message: &Message,
+        received: Reading,
+    ) -> Result<(), Refusal> {
+        let sequence = message.header.sequence;
+        self.request(sequence).ok_or(Refusal::Quiet)?.add_response(message, received);
+        self.settle(cx, sequence)
+    }
+
+    pub(crate) fn handle_follow_up(
+        &mut self,
+        cx: &mut Context,
+        checks: &mut Budget,
+        message: &Message,
+    ) -> Result<(), Refusal> {
+        let sequence = message.header.sequence;
+        if let Some(request) = self.request(sequence) {
+            request.add_plain_follow_up(message);
+        }
+        let checked = self.check_follow_up(cx, checks, message);
+        checked.and(self.settle(cx, sequence))
+    }
+
+    fn check_follow_up(
+        &mut self,
+        cx: &Context,
+        checks: &mut Budget,
+        message: &Message,
+    ) -> Result<(), Refusal> {
+        let Some(security) = &cx.security else { return Ok(()) };
+        if !message.tlvs.iter().any(vouchtime_wire::Tlv::is_record) {
+            // Plain devices answer too. Only a member's answer is wrong for being unsigned.
+            let is_member = security.verifier.roster().knows(message.header.source.clock);
+            return Err(if is_member { Reason::Unsigned.into() } else { Refusal::Quiet });
+        }
+        let request = self.request(message.header.sequence).ok_or(Reason::Replayed)?;
+        checks.spend(cx.local())?;
+        let (member, proof) = security.verifier.peer_delay(message)?;
+        Ok(request.add_signed(Signed { port: message.header.source, member, proof })?)
+    }
+
+    fn request(&mut self, sequence: u16) -> Option<&mut Request> {
+        self.requests.iter_mut().find(|request| request.sequence == sequence)
+    }
+
+    /// Uses every exchange that the latest timestamp or message has completed.
+    fn settle(&mut self, cx: &mut Context, sequence: u16) -> Result<(), Refusal> {
+        while let Some((port, exchange)) = self.request(sequence).and_then(Request::next_plain) {
+            self.measured_plain(cx.local(), port, exchange);
+        }
+        let mut result = Ok(());
+        while let Some((signed, exchange)) = self.request(sequence).and_then(Request::next_signed) {
+            result = result.and(self.measured_signed(cx, signed, exchange));
+        }
+        result
+    }
+
+    fn measured_plain(&mut self, now: Instant<Local>, port: PortIdentity, exchange: Exchange) {
+        let crowded_until = match self.plain.take_if(|plain| plain.port != port) {
+            Some(other) if now - other.heard < self.interval * 2 => now + self.interval * 2,
+            _ => now,
+        };
+        let plain = self.plain.get_or_insert_with(|| PlainPeer {
+            port,
+            delay: MeanDelay::default(),
+            heard: now,
+            crowded_until,
+        });
+        plain.heard = now;
+        plain.delay.add(exchange);
+    }
+
+    fn measured_signed(
+        &mut self,
+        cx: &mut Context,
+        signed: Signed,
+        exchange: Exchange,
+    ) -> Result<(), Refusal> {
+        let Signed { port, member, proof } = signed;
+        self.neighbours
+            .retain(|neighbour| neighbour.port != port || neighbour.epoch == proof.epoch);
+        let index = match self.neighbours.iter().position(|neighbour| neighbour.port == port) {
+            Some(index) => index,
+            None if self.neighbours.len() == MAX_PEERS => return Err(Reason::OverBudget.into()),
+            None => {
+                cx.notice(Notice::Neighbour { port: self.port, name: member.name.clone() });
+                self.neighbours.push(Neighbour::new(cx, port, member.clone(), proof.epoch));
+                self.quick_requests = QUICK_REQUESTS;
+                self.neighbours.len() - 1
+            }
+        };
+        self.neighbours[index].measured(cx, member, exchange)
+    }
+
+    /// The neighbour that made `seal`, if it has authenticated here since its clock last started.
+    pub(crate) fn sealer(&self, seal: &Seal) -> Option<&Neighbour> {
+        self.neighbours
+            .iter()
+            .find(|neighbour| (neighbour.port, neighbour.epoch) == (seal.egress, seal.epoch))
+    }
+
+    pub(crate) fn has_neighbour(&self) -> bool {
+        !self.neighbours.is_empty()
+    }
+
+    pub(crate) fn sole_neighbour(&self) -> Option<Name> {
+        match &self.neighbours[..] {
+            [only] => Some(only.member.name.clone()),
+            _ => None,
+        }
+    }
+
+    /// The mean delay by the standard's arithmetic, which nothing vouches for.
+    pub(crate) fn plain_delay(&self, now: Instant<Local>) -> Option<Span> {
+        self.plain.as_ref().filter(|plain| now >= plain.crowded_until)?.delay.get()
+    }
+}

@@ -1,0 +1,205 @@
+//! The grandmasters that a node has heard, and the two messages that tell of them.
+
+use vouchtime_auth::{Reason, SignedSync, VerifiedSession};
+use vouchtime_wire::record::{self, AnnounceProof, ProbeReply, SessionId};
+use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Message, Reading, Span};
+
+use super::LIFETIME;
+use super::counters::Age;
+use super::session::{Announced, Session};
+use super::source::Source;
+use crate::context::{Context, Security};
+use crate::estimate::Bracket;
+use crate::port::Port;
+use crate::refusal::Refusal;
+
+const MAX_GRANDMASTERS: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Directory {
+    sources: Vec<Source>,
+}
+
+impl Directory {
+    /// Takes in a signed Announce. Returns whether no port has had it before.
+    pub(crate) fn announce(
+        &mut self,
+        cx: &mut Context,
+        security: &Security,
+        port: &mut Port,
+        message: &Message,
+    ) -> Result<bool, Refusal> {
+        let (now, clock) = (cx.local(), message.header.source.clock);
+        let proof: AnnounceProof = security.verifier.read(message)?;
+        let mut age = Age::Fresh;
+        if let Some(known) = self.session(clock, proof.session) {
+            refuse_if_ended(known, now)?;
+            let interval = Span::from_log_secs(message.header.log_interval);
+            age = known.announces.age(port.index, proof.counter, interval, now)?;
+        }
+        let records = security.verifier.read_sessions(message)?.into_iter();
+        let offered: Vec<VerifiedSession> = records
+            .map(|record| self.certify(cx, security, port, clock, record))
+            .collect::<Result<_, _>>()?;
+        let signer =
+            offered.iter().find(|s| s.record().id() == proof.session).ok_or(Reason::BadAnnounce)?;
+        port.checks.spend(now)?;
+        security.verifier.announce(message, signer)?;
+        if age == Age::Recent {
+            return Err(Refusal::Quiet);
+        }
+
+        let source_error = i64::try_from(proof.source_error_ns).ok().map(Span::nanos);
+        let announced = Announced::new(message, source_error, now).ok_or(Reason::Malformed)?;
+        let source = self.source_for(signer, now);
+        let session = source.learn(cx, signer, port.index);
+        let is_first = session.announces.accept(port.index, proof.counter, now);
+        if is_first {
+            session.announced = Some((proof.counter, announced));
+            for verified in &offered {
+                let session = source.learn(cx, verified, port.index);
+                (session.route, session.offered_until) = (port.index, announced.expires);
+            }
+        }
+        Ok(is_first)
+    }
+
+    /// Takes in a probe reply that is addressed to us.
+    pub(crate) fn probe_reply(
+        &mut self,
+        cx: &mut Context,
+        security: &Security,
+        port: &mut Port,
+        message: &Message,
+        received: Reading,
+    ) -> Result<(), Refusal> {
+        let clock = message.header.source.clock;
+        let reply: ProbeReply = security.verifier.read(message)?;
+        // A late answer and a replayed one look alike. If no other comes, the prober says so.
+        let awaited = |source: &Source| {
+            source.prober.awaits(&reply.request, received.local, cx.settings.max_path_delay)
+        };
+        let sent = self.source(clock).and_then(awaited).ok_or(Refusal::Quiet)?;
+        let verified = self.certify(cx, security, port, clock, security.verifier.read(message)?)?;
+        port.checks.spend(cx.local())?;
+        security.verifier.probe_reply(message, &verified)?;
+        self.source_for(&verified, cx.local())
+            .answered(cx, port.index, &verified, &reply, sent, received)
+    }
+
+    /// Checks a session's certificate, unless the very same has held before.
+    fn certify(
+        &self,
+        cx: &Context,
+        security: &Security,
+        port: &mut Port,
+        clock: ClockIdentity,
+        record: record::Session,
+    ) -> Result<VerifiedSession, Reason> {
+        match self.session(clock, record.id()) {
+            Some(known) if *known.verified.record() == record => Ok(known.verified.clone()),
+            _ => port
+                .checks
+                .spend(cx.local())
+                .and_then(|()| security.verifier.session(clock, record)),
+        }
+    }
+
+    /// The session of a Sync or Follow_Up, if its time may be used.
+    pub(super) fn live_session(
+        &mut self,
+        cx: &Context,
+        port: &mut Port,
+        clock: ClockIdentity,
+        id: SessionId,
+    ) -> Result<&mut Session, Refusal> {
+        let now = cx.local();
+        // A node that has just started waits for an Announce, and then for its probe.
+        let grace = Span::from_log_secs(cx.settings.log_announce_interval) * 2 + Span::millis(500);
+        let mut not_yet = |reason| port.patience.refuse(reason, id, grace, now);
+        let Some((source, session)) =
+            self.source(clock).and_then(|source| Some((source, source.session(id)?)))
+        else {
+            return Err(not_yet(Reason::UnknownSession));
+        };
+        refuse_if_ended(session, now)?;
+        if !session.is_live(cx.settings.probe_interval(), now) {
+            return Err(not_yet(Reason::UnconfirmedSession));
+        }
+        if !source.is_in_date(session, now) {
+            return Err(Reason::OutOfDate.into());
+        }
+        if source.announced(cx).is_none() {
+            return Err(not_yet(Reason::NoAnnounce));
+        }
+        let source = self.sources.iter_mut().find(|source| source.clock == clock);
+        source.and_then(|source| source.session_mut(id)).ok_or(Refusal::Quiet)
+    }
+
+    /// The Sync's timescale and roughly its time, unless its session has ended.
+    pub(super) fn proven_time(
+        &self,
+        sync: &SignedSync,
+        at: Instant<Local>,
+    ) -> Option<(u64, Instant<Master>)> {
+        let source = self.source(sync.source.clock)?;
+        let session = source.session(sync.session).filter(|session| session.ended.is_none())?;
+        Some((session.verified.record().timescale, source.time(at)?))
+    }
+
+    /// What probes have proved of this timescale, if it is still the grandmaster's.
+    pub(crate) fn bracket(&self, clock: ClockIdentity, timescale: u64) -> Option<&Bracket<Master>> {
+        let (current, bracket) = self.source(clock)?.proven.as_ref()?;
+        (*current == timescale).then_some(bracket)
+    }
+
+    /// The best grandmaster that has answered our probes.
+    pub(crate) fn best(&self, cx: &Context) -> Option<(ClockIdentity, Announced)> {
+        let candidates =
+            self.sources.iter().filter_map(|source| Some((source.clock, source.announced(cx)?)));
+        candidates.min_by_key(|(_, announced)| announced.rank())
+    }
+
+    /// The port toward a session's grandmaster.
+    pub(crate) fn route(&self, clock: ClockIdentity, id: SessionId) -> Option<usize> {
+        self.session(clock, id).map(|session| session.route)
+    }
+
+    pub(crate) fn deadline(&self, now: Instant<Local>) -> Option<Instant<Local>> {
+        self.sources.iter().filter_map(|source| source.deadline(now)).min()
+    }
+
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+        self.sources.iter_mut().for_each(|source| source.handle_timeout(cx));
+    }
+
+    fn source(&self, clock: ClockIdentity) -> Option<&Source> {
+        self.sources.iter().find(|source| source.clock == clock)
+    }
+
+    fn session(&self, clock: ClockIdentity, id: SessionId) -> Option<&Session> {
+        self.source(clock)?.session(id)
+    }
+
+    fn source_for(&mut self, session: &VerifiedSession, now: Instant<Local>) -> &mut Source {
+        let clock = session.grandmaster().signer.clock;
+        if let Some(index) = self.sources.iter().position(|source| source.clock == clock) {
+            return &mut self.sources[index];
+        }
+        if self.sources.len() == MAX_GRANDMASTERS {
+            self.sources.sort_by_key(Source::last_confirmed);
+            self.sources.remove(0);
+        }
+        self.sources.push(Source::new(session, now));
+        self.sources.last_mut().expect("just pushed")
+    }
+}
+
+/// Messages that were on their way when the session ended raise no alarm.
+fn refuse_if_ended(session: &Session, now: Instant<Local>) -> Result<(), Refusal> {
+    match session.ended {
+        None => Ok(()),
+        Some(ended) if now - ended < LIFETIME => Err(Refusal::Quiet),
+        Some(_) => Err(Reason::StaleSession.into()),
+    }
+}

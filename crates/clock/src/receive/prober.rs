@@ -1,0 +1,105 @@
+//! When to probe one grandmaster, and which answer counts.
+
+use rand::RngExt;
+use vouchtime_wire::record::{PROBE_LEN, ProbeRequest, SessionId};
+use vouchtime_wire::{Body, ClockIdentity, Instant, Local, PortIdentity, Span};
+
+use crate::context::Context;
+
+/// The least time between two probes, however many sessions are waiting.
+const SPACING: Span = Span::millis(20);
+/// The wait before a probe is retried.
+const RETRY: Span = Span::millis(250);
+/// Failure raises the alarm, and retries slow down, once it has lasted this long.
+const PATIENCE: Span = Span::secs(2);
+/// The first probes of a timescale come this often, to narrow its rate.
+const EARLY_INTERVAL: Span = Span::secs(1);
+const EARLY_PROBES: u32 = 4;
+
+pub(super) struct Prober {
+    due: Instant<Local>,
+    last_sent: Instant<Local>,
+    outstanding: Option<ProbeRequest>,
+    failing_since: Option<Instant<Local>>,
+    early_probes: u32,
+    sequence: u16,
+}
+
+impl Prober {
+    pub(super) fn new(now: Instant<Local>) -> Self {
+        Self {
+            due: now,
+            last_sent: now - SPACING,
+            outstanding: None,
+            failing_since: None,
+            early_probes: EARLY_PROBES,
+            sequence: 0,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Instant<Local> {
+        self.due
+    }
+
+    /// Probes as soon as may be, because a session waits to be confirmed. An answer that can still
+    /// come is waited for, so that a stream of old sessions cannot keep any from counting.
+    pub(super) fn hurry(&mut self, max_path_delay: Span) {
+        let wait = if self.outstanding.is_some() { max_path_delay.max(SPACING) } else { SPACING };
+        self.due = self.due.min(self.last_sent + wait);
+    }
+
+    /// There is nothing to probe, so silence is no failure.
+    pub(super) fn rest(&mut self) {
+        (self.outstanding, self.failing_since) = (None, None);
+    }
+
+    /// Sends a probe. Returns whether those before it have failed for long enough to say so.
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context,
+        grandmaster: ClockIdentity,
+        session: SessionId,
+        port: usize,
+    ) -> bool {
+        let Some(security) = cx.security.clone() else { return false };
+        let now = cx.local();
+        if self.outstanding.is_some() {
+            self.failing_since.get_or_insert(self.last_sent);
+        }
+        let is_failing = self.failing_since.is_some_and(|since| now - since >= PATIENCE);
+
+        let request = ProbeRequest { session, nonce: cx.nonce() };
+        let target = PortIdentity { clock: grandmaster, number: u16::MAX };
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut message = cx.message(port, self.sequence, Body::Signaling(target));
+        message.set_record(security.site(), &request);
+        message.pad_to(PROBE_LEN);
+        cx.send(port, &message, None);
+
+        // `now` was read before the frame can leave, which is all that the bracket needs.
+        (self.outstanding, self.last_sent) = (Some(request), now);
+        self.due = now + cx.settings.max_path_delay.max(if is_failing { RETRY * 4 } else { RETRY });
+        is_failing
+    }
+
+    /// When the request was sent, if it is the one that is outstanding and the answer is in time.
+    pub(super) fn awaits(
+        &self,
+        request: &ProbeRequest,
+        received: Instant<Local>,
+        max_path_delay: Span,
+    ) -> Option<Instant<Local>> {
+        let is_in_time = received - self.last_sent <= max_path_delay;
+        (self.outstanding.as_ref() == Some(request) && is_in_time).then_some(self.last_sent)
+    }
+
+    pub(super) fn answered(&mut self, cx: &mut Context, is_new_timescale: bool) {
+        self.rest();
+        self.early_probes =
+            if is_new_timescale { EARLY_PROBES } else { self.early_probes.saturating_sub(1) };
+        let interval = cx.settings.probe_interval();
+        let interval = if self.early_probes > 0 { interval.min(EARLY_INTERVAL) } else { interval };
+        // Spread out, or every slave that heard the same Announce would probe at once for ever.
+        self.due = cx.local() + interval.times(cx.rng.random_range(0.8..1.0));
+    }
+}

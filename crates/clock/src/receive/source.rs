@@ -1,0 +1,177 @@
+//! One grandmaster: its sessions, and what probes have proved of its time.
+
+use vouchtime_auth::{Blame, Name, Reason, Rejection, VerifiedSession};
+use vouchtime_wire::record::{ProbeReply, SessionId};
+use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Reading, Span};
+
+use super::prober::Prober;
+use super::session::{Announced, Session};
+use crate::Notice;
+use crate::context::Context;
+use crate::estimate::{Bracket, Observed, RoundTrip};
+use crate::refusal::Refusal;
+
+/// Two are live during a renewal; the rest is memory of ended ones.
+const MAX_SESSIONS: usize = 8;
+
+pub(super) struct Source {
+    pub(super) clock: ClockIdentity,
+    name: Name,
+    sessions: Vec<Session>,
+    pub(super) prober: Prober,
+    /// The timescale of the latest answer, and its bracket.
+    pub(super) proven: Option<(u64, Bracket<Master>)>,
+}
+
+impl Source {
+    pub(super) fn new(first: &VerifiedSession, now: Instant<Local>) -> Self {
+        let member = first.grandmaster();
+        Self {
+            clock: member.signer.clock,
+            name: member.name.clone(),
+            sessions: Vec::new(),
+            prober: Prober::new(now),
+            proven: None,
+        }
+    }
+
+    pub(super) fn session(&self, id: SessionId) -> Option<&Session> {
+        self.sessions.iter().find(|session| session.id() == id)
+    }
+
+    pub(super) fn session_mut(&mut self, id: SessionId) -> Option<&mut Session> {
+        self.sessions.iter_mut().find(|session| session.id() == id)
+    }
+
+    /// The session's state, new if need be. Forgetting one is safe: it must then answer a probe
+    /// again, which sets its floors.
+    pub(super) fn learn(
+        &mut self,
+        cx: &mut Context,
+        verified: &VerifiedSession,
+        port: usize,
+    ) -> &mut Session {
+        let id = verified.record().id();
+        if let Some(index) = self.sessions.iter().position(|session| session.id() == id) {
+            return &mut self.sessions[index];
+        }
+        if self.sessions.len() == MAX_SESSIONS {
+            self.sessions
+                .sort_by_key(|s| (s.confirmed.filter(|_| s.ended.is_none()), s.offered_until));
+            self.sessions.remove(0);
+        }
+        self.prober.hurry(cx.settings.max_path_delay);
+        self.sessions.push(Session::new(verified.clone(), port, cx.local()));
+        self.sessions.last_mut().expect("just pushed")
+    }
+
+    /// The middle of the bracket: good enough to judge a key's dates by.
+    pub(super) fn time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
+        let limits = self.proven.as_ref()?.1.reading(at)?;
+        Some(limits.lo + (limits.hi - limits.lo) / 2)
+    }
+
+    pub(super) fn is_in_date(&self, session: &Session, now: Instant<Local>) -> bool {
+        self.time(now).is_some_and(|time| session.verified.grandmaster().in_date(time))
+    }
+
+    /// What it announces, if it may stand for election: by a live session, with a key in date.
+    pub(super) fn announced(&self, cx: &Context) -> Option<Announced> {
+        let (now, interval) = (cx.local(), cx.settings.probe_interval());
+        let live =
+            self.sessions.iter().filter(|s| s.is_live(interval, now) && self.is_in_date(s, now));
+        let announced = live.filter_map(|session| Some(session.announced?.1));
+        announced
+            .filter(|announced| announced.expires > now)
+            .max_by_key(|announced| announced.expires)
+    }
+
+    /// For choosing which grandmaster to forget.
+    pub(super) fn last_confirmed(&self) -> Option<Instant<Local>> {
+        self.sessions.iter().filter_map(|session| session.confirmed).max()
+    }
+
+    /// Of the sessions still on offer, the one that has gone longest without answering.
+    fn next_to_probe(&self, now: Instant<Local>) -> Option<&Session> {
+        let offered = self.sessions.iter().filter(|s| s.ended.is_none() && s.offered_until > now);
+        offered.min_by_key(|session| session.confirmed)
+    }
+
+    pub(super) fn deadline(&self, now: Instant<Local>) -> Option<Instant<Local>> {
+        self.next_to_probe(now).map(|_| self.prober.deadline())
+    }
+
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
+        let Some((id, port)) = self.next_to_probe(cx.local()).map(|s| (s.id(), s.route)) else {
+            return self.prober.rest();
+        };
+        if cx.local() >= self.prober.deadline() && self.prober.send(cx, self.clock, id, port) {
+            cx.reject(port, self.blame_path(Reason::ProbeUnanswered));
+        }
+    }
+
+    /// Takes in a reply whose signature has held, to the request that left at `sent`.
+    pub(super) fn answered(
+        &mut self,
+        cx: &mut Context,
+        port: usize,
+        verified: &VerifiedSession,
+        reply: &ProbeReply,
+        sent: Instant<Local>,
+        received: Reading,
+    ) -> Result<(), Refusal> {
+        let (now, record) = (cx.local(), *verified.record());
+        let trip = RoundTrip {
+            sent: sent - received.error,
+            // The grandmaster rounded down.
+            remote_received: reply.received.instant().ok_or(Reason::Malformed)? + Span::nanos(1),
+            remote_sent: reply.sent.instant().ok_or(Reason::Malformed)?,
+            received: received.local + received.error,
+        };
+        let is_new =
+            self.proven.as_ref().is_none_or(|(timescale, _)| *timescale != record.timescale);
+        self.proven.take_if(|_| is_new);
+        let fresh =
+            || (record.timescale, Bracket::new(cx.settings.tolerance, cx.settings.master_wander()));
+        let observed = self.proven.get_or_insert_with(fresh).1.observe_round_trip(trip);
+        if observed == Observed::Impossible {
+            return Err(self.blame_path(Reason::ProbeContradiction).into());
+        }
+
+        // A grandmaster serves one timescale, and answers by the session asked for if it has it.
+        for other in self.sessions.iter_mut().filter(|other| other.id() != record.id()) {
+            if other.verified.record().timescale != record.timescale
+                || other.id() == reply.request.session
+            {
+                other.ended.get_or_insert(now);
+            }
+        }
+        let session = self.learn(cx, verified, port);
+        session.syncs.probed(reply.sync_counter, now);
+        session.announces.probed(reply.announce_counter, now);
+        if session.confirmed.replace(now).is_none() {
+            // Until now nothing showed that its Announce was not an old one.
+            session.announced.take_if(|(counter, _)| *counter < reply.announce_counter);
+            cx.notice(Notice::SessionConfirmed(self.name.clone()));
+            if cx
+                .security
+                .as_ref()
+                .is_some_and(|s| s.verifier.roster().version() < record.roster_version)
+            {
+                cx.notice(Notice::NewerRoster(record.roster_version));
+            }
+        }
+        self.prober.answered(cx, is_new);
+        if self.next_to_probe(now).is_some_and(|session| session.confirmed.is_none()) {
+            self.prober.hurry(cx.settings.max_path_delay);
+        }
+        match observed {
+            Observed::Contradiction => Err(self.blame_path(Reason::ProbeContradiction).into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn blame_path(&self, reason: Reason) -> Rejection {
+        Rejection { reason, blame: Blame::Path(self.name.clone()) }
+    }
+}

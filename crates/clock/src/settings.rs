@@ -1,0 +1,145 @@
+//! What a node is told at its start.
+
+use std::sync::Arc;
+
+use vouchtime_auth::{Name, NodeKeys, Role, Roster, Signer};
+use vouchtime_wire::{MacAddr, Span, Vlan};
+
+/// The most ports that a node has.
+pub const MAX_PORTS: usize = 256;
+
+/// What becomes of time that cannot be verified. Nothing on the wire changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// It is never used.
+    Enforce,
+    /// It is used, marked, and raises the alarm.
+    Monitor,
+}
+
+vouchtime_auth::choice!(Policy {
+    Enforce => "enforce",
+    Monitor => "monitor",
+});
+
+/// What a node needs to sign and verify. A node without them speaks plain PTP.
+#[derive(Clone, Debug)]
+pub struct Credentials {
+    /// Who belongs to the site.
+    pub roster: Arc<Roster>,
+    /// This node's entry in it.
+    pub signer: Signer,
+    /// That entry's secret keys.
+    pub keys: Arc<NodeKeys>,
+}
+
+/// One port.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PortSettings {
+    /// The source address of its frames.
+    pub mac: MacAddr,
+    /// The only nodes that it takes time from. Empty allows all.
+    pub neighbours: Vec<Name>,
+}
+
+impl PortSettings {
+    /// A port that takes time from any neighbour.
+    pub fn new(mac: MacAddr) -> Self {
+        Self { mac, neighbours: Vec::new() }
+    }
+}
+
+/// Everything about a node but its keys. `docs/configuration.md` explains each default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// What it does.
+    pub role: Role,
+    /// What it calls itself when it blames a link.
+    pub name: Name,
+    /// Its ports, which calls and events name by index.
+    pub ports: Vec<PortSettings>,
+    /// domainNumber.
+    pub domain: u8,
+    /// The tag that it sends.
+    pub vlan: Option<Vlan>,
+    /// A grandmaster sends a Sync every 2^this seconds.
+    pub log_sync_interval: i8,
+    /// A grandmaster sends an Announce every 2^this seconds.
+    pub log_announce_interval: i8,
+    /// Every port measures its link every 2^this seconds.
+    pub log_pdelay_interval: i8,
+    /// A grandmaster's priority1.
+    pub priority1: u8,
+    /// A grandmaster's priority2.
+    pub priority2: u8,
+    /// How many seconds a grandmaster's timescale runs ahead of its UTC clock.
+    pub utc_offset: i16,
+    /// What becomes of time that cannot be verified.
+    pub policy: Policy,
+    /// The longest that a Sync may take over one link.
+    pub max_link_delay: Span,
+    /// The longest round trip of a probe that counts.
+    pub max_path_delay: Span,
+    /// Beyond this bound a slave is unsynchronised.
+    pub max_error: Span,
+    /// The only chains that a slave uses, each from the grandmaster on. Empty allows all.
+    pub allowed_paths: Vec<Vec<Name>>,
+    /// How long a grandmaster uses one session key.
+    pub session_lifetime: Span,
+    /// The most that the rates of any two clocks differ by, as a fraction.
+    pub tolerance: f64,
+    /// The most that any one oscillator's rate changes in a second, as a fraction.
+    pub wander: f64,
+    /// Whether a slave adjusts its clock, or only measures it.
+    pub steer: bool,
+    /// An error smaller than this is never stepped.
+    pub step_threshold: Span,
+}
+
+impl Settings {
+    /// The defaults, which are those of IEC 61850-9-3.
+    pub fn new(role: Role, name: Name, ports: Vec<PortSettings>) -> Self {
+        Self {
+            role,
+            name,
+            ports,
+            domain: 0,
+            vlan: None,
+            log_sync_interval: 0,
+            log_announce_interval: 0,
+            log_pdelay_interval: 0,
+            priority1: 128,
+            priority2: 128,
+            utc_offset: 37,
+            policy: Policy::Enforce,
+            max_link_delay: Span::millis(10),
+            max_path_delay: Span::millis(50),
+            max_error: Span::millis(100),
+            allowed_paths: Vec::new(),
+            session_lifetime: Span::secs(3600),
+            tolerance: 200e-6,
+            wander: 100e-9,
+            steer: true,
+            step_threshold: Span::micros(20),
+        }
+    }
+
+    /// Between two neighbours, both oscillators wander.
+    pub(crate) fn link_wander(&self) -> f64 {
+        2.0 * self.wander
+    }
+
+    /// Against a grandmaster, so does its timescale as it follows its source.
+    pub(crate) fn master_wander(&self) -> f64 {
+        3.0 * self.wander
+    }
+
+    /// Short enough that, even at the full rate tolerance, three lost probes in a row leave the
+    /// bound under `max_error`.
+    pub(crate) fn probe_interval(&self) -> Span {
+        let headroom = (self.max_error - self.max_path_delay).max(self.max_error / 2);
+        headroom.times(1.0 / (4.0 * self.tolerance)).clamp(Span::millis(250), Span::secs(4))
+    }
+}

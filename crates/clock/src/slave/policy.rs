@@ -1,0 +1,135 @@
+//! The last checks, and the only way to make a [`Sample`] that the servo will take.
+
+use vouchtime_auth::{Blame, Name, Reason, Rejection};
+use vouchtime_wire::{ClockIdentity, Master, Span};
+
+use crate::context::Context;
+use crate::estimate::{Bracket, Estimate, Interval, Syntony};
+use crate::job::Verified;
+use crate::port::Port;
+use crate::receive::{Announced, Arrival, Directory, Vouched};
+use crate::refusal::Refusal;
+use crate::{Bounds, Measurement, Share, Voucher};
+
+/// Samples may fall just outside the bracket for this long before that is an alarm.
+const BRACKET_GRACE: Span = Span::secs(2);
+
+/// A measurement that the policy allows the servo to use.
+pub(super) struct Sample {
+    measurement: Measurement,
+    grandmaster: ClockIdentity,
+    utc_offset: Span,
+    /// The timescale and what probes have proved of it, if the sample is verified.
+    proven: Option<(u64, Bracket<Master>)>,
+}
+
+impl Sample {
+    pub(super) fn verified(
+        cx: &Context,
+        directory: &Directory,
+        port: &mut Port,
+        announced: &Announced,
+        followed: Option<&Syntony>,
+        arrival: &Arrival,
+        verified: &Verified,
+    ) -> Result<Self, Refusal> {
+        let Vouched { checked, flight, timescale } = verified.vouched();
+        let (grandmaster, received) = (checked.grandmaster(), arrival.received);
+        let clock = grandmaster.signer.clock;
+        let blame_path =
+            |reason| Rejection { reason, blame: Blame::Path(grandmaster.name.clone()) };
+
+        let names = || checked.claims.iter().map(|claim| &claim.signer.name);
+        let allowed = &cx.settings.allowed_paths;
+        if !allowed.is_empty() && !allowed.iter().any(|path| path.iter().eq(names())) {
+            return Err(blame_path(Reason::PathNotAllowed).into());
+        }
+
+        let fresh = Syntony::new(clock, &cx.settings);
+        let syntony =
+            followed.filter(|syntony| syntony.follows(clock, Some(*timescale))).unwrap_or(&fresh);
+        let link: Estimate = syntony.convert(received.local, *flight);
+        let master = checked.departure + link.value;
+        let outsider = checked.bound + link.error + received.error;
+
+        let bracket = directory.bracket(clock, *timescale).ok_or(Refusal::Quiet)?;
+        let limits = bracket.reading(received.local).ok_or(Refusal::Quiet)?.widen(received.error);
+        if !limits.contains(master) {
+            // Noise within the chain's own bound can do this to an honest path, now and then.
+            let is_within_its_bound =
+                Interval::point(master).widen(outsider).intersect(limits).is_some();
+            if is_within_its_bound
+                && port.patience.refuse(Reason::OutsideBracket, clock.0, BRACKET_GRACE, cx.local())
+                    == Refusal::Quiet
+            {
+                return Err(Refusal::Quiet);
+            }
+            return Err(blame_path(Reason::OutsideBracket).into());
+        }
+        port.patience.forget(Reason::OutsideBracket);
+
+        let hops = checked.hops().map(|(member, hop)| Share {
+            name: member.name.clone(),
+            residence: hop.residence.span().unwrap_or_default(),
+            link_delay: hop.link_delay.span().unwrap_or_default(),
+            bound: hop.bound.span().unwrap_or_default(),
+        });
+        let bounds = Bounds { outsider, insider: limits.far_end(master) };
+        let voucher =
+            Voucher { bounds, source_error: announced.source_error, hops: hops.collect() };
+        let mut sample =
+            Self::new(arrival, announced, grandmaster.name.clone(), master, link.value);
+        sample.measurement.voucher = Some(voucher);
+        sample.proven = Some((*timescale, bracket.clone()));
+        Ok(sample)
+    }
+
+    /// From the standard fields alone. Under `enforce` there is no such sample.
+    pub(super) fn plain(
+        cx: &Context,
+        port: &mut Port,
+        announced: &Announced,
+        arrival: &Arrival,
+    ) -> Result<Self, Refusal> {
+        if !cx.accepts_plain() {
+            return Err(Refusal::Quiet);
+        }
+        let Some(link_delay) = port.link.plain_delay(cx.local()) else {
+            port.link.hurry();
+            let grace = Span::from_log_secs(cx.settings.log_pdelay_interval) * 3;
+            return Err(port.patience.refuse(Reason::NoPeerDelay, [1; 8], grace, cx.local()));
+        };
+        let master = arrival.plain_departure().ok_or(Reason::CorrectionLimit)? + link_delay;
+        Ok(Self::new(arrival, announced, announced.data.grandmaster.into(), master, link_delay))
+    }
+
+    fn new(
+        arrival: &Arrival,
+        announced: &Announced,
+        grandmaster: Name,
+        master: vouchtime_wire::Instant<Master>,
+        link_delay: Span,
+    ) -> Self {
+        let (received, utc_offset) = (arrival.received, announced.utc_offset());
+        let offset = received.wall.since_epoch() - (master.since_epoch() - utc_offset);
+        let measurement =
+            Measurement { received, master, offset, link_delay, grandmaster, voucher: None };
+        Self { measurement, grandmaster: arrival.sync.source.clock, utc_offset, proven: None }
+    }
+
+    pub(super) fn measurement(&self) -> &Measurement {
+        &self.measurement
+    }
+
+    pub(super) fn grandmaster(&self) -> ClockIdentity {
+        self.grandmaster
+    }
+
+    pub(super) fn utc_offset(&self) -> Span {
+        self.utc_offset
+    }
+
+    pub(super) fn proven(&self) -> Option<&(u64, Bracket<Master>)> {
+        self.proven.as_ref()
+    }
+}

@@ -1,0 +1,293 @@
+//! A peer-to-peer transparent clock.
+//!
+//! A Sync goes on as soon as its own signature has held. Its Follow_Up goes on, with our record,
+//! once the seal, the chain's rules and the flight check have. The aggregate is checked afterwards,
+//! in the background, as a watchdog over the neighbours.
+
+mod relay;
+mod transit;
+
+use vouchtime_auth::{Blame, Reason, Rejection};
+use vouchtime_wire::record::{ProbeReply, ProbeRequest};
+use vouchtime_wire::{Body, ClockIdentity, Frame, Message, PRIMARY_MULTICAST, Reading, Span};
+
+use self::relay::Relay;
+use self::transit::{Due, Envelope, Onward, Transits};
+use crate::context::Context;
+use crate::estimate::{Estimate, Syntony};
+use crate::port::Port;
+use crate::receive::{Admitted, Arrival, Complete, Directory, Key, Pairing, Vouched};
+use crate::refusal::Refusal;
+
+/// The most grandmasters whose rate is followed.
+const MAX_SYNTONIES: usize = 16;
+
+pub(crate) struct TransparentClock {
+    transits: Transits,
+    /// Other domains have tables of their own, so that they cannot crowd ours out.
+    foreign_transits: Transits,
+    foreign_pairings: Vec<Pairing>,
+    last_transit: u64,
+    relay: Relay,
+    /// Least recently used first.
+    syntonies: Vec<Syntony>,
+}
+
+impl TransparentClock {
+    pub(crate) fn new(cx: &Context) -> Self {
+        Self {
+            transits: Transits::default(),
+            foreign_transits: Transits::default(),
+            foreign_pairings: cx.settings.ports.iter().map(|_| Pairing::default()).collect(),
+            last_transit: 0,
+            relay: Relay::default(),
+            syntonies: Vec::new(),
+        }
+    }
+
+    pub(crate) fn announce(
+        &mut self,
+        cx: &mut Context,
+        port: &mut Port,
+        message: &Message,
+        is_verified: bool,
+    ) -> Result<(), Refusal> {
+        if !is_verified {
+            port.forwards.spend(cx.local())?;
+        }
+        self.relay.flood(cx, port.index, own_envelope(cx), message);
+        Ok(())
+    }
+
+    pub(crate) fn sync(
+        &mut self,
+        cx: &mut Context,
+        port: &mut Port,
+        sync: &Message,
+        received: Reading,
+        admitted: &Admitted,
+    ) -> Result<(), Refusal> {
+        if !admitted.is_verified {
+            port.link.plain_delay(cx.local()).ok_or(Refusal::Quiet)?;
+            port.forwards.spend(cx.local())?;
+        }
+        if admitted.is_first {
+            self.last_transit += 1;
+            self.transits.forward(
+                cx,
+                self.last_transit,
+                port.index,
+                own_envelope(cx),
+                sync,
+                received,
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sync_sent(&mut self, cx: &mut Context, id: u64, port: usize, sent: Reading) {
+        let due = self.transits.sync_sent(id, port, sent);
+        self.pass_on(cx, &due);
+        self.foreign_transits
+            .sync_sent(id, port, sent)
+            .iter()
+            .for_each(|due| due.pass_on(cx, None));
+    }
+
+    pub(crate) fn arrived(
+        &mut self,
+        cx: &mut Context,
+        port: &Port,
+        (arrival, vouched): Complete,
+    ) -> Result<(), Refusal> {
+        let key = Key::of(&arrival.sync);
+        if !self.transits.awaits(arrival.port, key, arrival.received.local) {
+            return Err(Refusal::Quiet);
+        }
+        let vouched = vouched.and_then(|vouched| port.passed(cx, refuse_own_record(cx, vouched)));
+        let link = match &vouched {
+            Some(vouched) => vouched.flight,
+            None if cx.accepts_plain() => {
+                exact(port.link.plain_delay(cx.local()).ok_or(Refusal::Quiet)?)
+            }
+            None => return Err(Refusal::Quiet),
+        };
+        self.syntonise(cx, &arrival, vouched.as_ref(), link);
+        let checked = vouched.as_ref().map(|vouched| vouched.checked.clone());
+        let due = self
+            .transits
+            .follow_up_came(key, Onward { follow_up: arrival.follow_up.clone(), link, checked });
+        self.pass_on(cx, &due);
+        if let Some(vouched) = vouched {
+            cx.jobs.verify(arrival, vouched, true);
+        }
+        Ok(())
+    }
+
+    fn pass_on(&self, cx: &mut Context, due: &[Due]) {
+        for due in due {
+            let grandmaster = due.onward.follow_up.header.source.clock;
+            let fresh = Syntony::new(grandmaster, &cx.settings);
+            due.pass_on(
+                cx,
+                Some(
+                    self.syntonies.iter().find(|s| s.grandmaster == grandmaster).unwrap_or(&fresh),
+                ),
+            );
+        }
+    }
+
+    fn syntonise(
+        &mut self,
+        cx: &Context,
+        arrival: &Arrival,
+        vouched: Option<&Vouched>,
+        link: Estimate,
+    ) {
+        let at = arrival.received.local;
+        let syntony = self.syntony(cx, arrival.sync.source.clock);
+        syntony.follow(
+            arrival.sync.source.clock,
+            vouched.map(|vouched| vouched.timescale),
+            &cx.settings,
+        );
+        let link = syntony.convert(at, link);
+        if let Some(departure) = arrival.plain_departure() {
+            syntony.observe(
+                at,
+                departure + link.value,
+                vouched.map(|vouched| vouched.checked.bound + link.error),
+            );
+        }
+    }
+
+    fn syntony(&mut self, cx: &Context, grandmaster: ClockIdentity) -> &mut Syntony {
+        let known = self.syntonies.iter().position(|syntony| syntony.grandmaster == grandmaster);
+        let syntony = known.map_or_else(
+            || Syntony::new(grandmaster, &cx.settings),
+            |index| self.syntonies.remove(index),
+        );
+        if self.syntonies.len() == MAX_SYNTONIES {
+            self.syntonies.remove(0);
+        }
+        self.syntonies.push(syntony);
+        self.syntonies.last_mut().expect("just pushed")
+    }
+
+    /// Signaling or Management of our domain that is not for us.
+    pub(crate) fn pass_by(
+        &mut self,
+        cx: &mut Context,
+        directory: &Directory,
+        port: &mut Port,
+        message: &Message,
+    ) -> Result<(), Refusal> {
+        if let (Some(security), Body::Signaling(target)) = (cx.security.clone(), message.body) {
+            if let Ok(request) = security.verifier.read::<ProbeRequest>(message) {
+                return self.relay.probe_request(
+                    cx,
+                    port,
+                    directory.route(target.clock, request.session),
+                    message,
+                    request,
+                );
+            }
+            if let Ok(reply) = security.verifier.read::<ProbeReply>(message) {
+                self.relay.probe_reply(cx, port.index, message, reply.request);
+                return Ok(());
+            }
+        }
+        port.forwards.spend(cx.local())?;
+        self.relay.flood(cx, port.index, own_envelope(cx), message);
+        Ok(())
+    }
+
+    /// PTPv1, which we treat as any switch would.
+    pub(crate) fn version_1(
+        &mut self,
+        cx: &mut Context,
+        port: &mut Port,
+        frame: &Frame<'_>,
+    ) -> Result<(), Refusal> {
+        let envelope = foreign_envelope(frame)?;
+        port.forwards.spend(cx.local())?;
+        self.relay.flood_bytes(cx, port.index, envelope, frame.payload, frame.payload);
+        Ok(())
+    }
+
+    /// A message of another domain. Its Syncs are corrected as by any transparent clock, but nothing
+    /// is checked or vouched for.
+    pub(crate) fn other_domain(
+        &mut self,
+        cx: &mut Context,
+        port: &mut Port,
+        frame: &Frame<'_>,
+        message: Message,
+        received: Option<Reading>,
+    ) -> Result<(), Refusal> {
+        let (envelope, now, key) = (foreign_envelope(frame)?, cx.local(), Key::of(&message.header));
+        port.forwards.spend(now)?;
+        let pairing = &mut self.foreign_pairings[port.index];
+        pairing.expire(now);
+        let pair = match (message.body, received) {
+            (Body::Sync(_), Some(received)) => {
+                let pair = pairing
+                    .add_sync(now, frame.source, &message, received, None)
+                    .ok_or(Refusal::Quiet)?;
+                self.last_transit += 1;
+                self.foreign_transits.forward(
+                    cx,
+                    self.last_transit,
+                    port.index,
+                    envelope,
+                    &message,
+                    received,
+                );
+                pair
+            }
+            (Body::FollowUp(_), _) => pairing.add_follow_up(now, frame.source, message, None),
+            (Body::Announce(_) | Body::Signaling(_) | Body::Management(_), _) => {
+                self.relay.flood(cx, port.index, envelope, &message);
+                None
+            }
+            _ => None,
+        };
+        if let Some(arrival) = pair.map(|pair| Arrival::new(port.index, pair))
+            && self.foreign_transits.awaits(port.index, key, arrival.received.local)
+        {
+            // A neighbour that is only in the other domain does not answer our peer delay.
+            let link = exact(port.link.plain_delay(now).unwrap_or_default());
+            let onward = Onward { follow_up: arrival.follow_up, link, checked: None };
+            self.foreign_transits
+                .follow_up_came(key, onward)
+                .iter()
+                .for_each(|due| due.pass_on(cx, None));
+        }
+        Ok(())
+    }
+}
+
+/// Our name in the chain is someone's forgery. To sign after it would repeat a signer.
+fn refuse_own_record(cx: &Context, vouched: Vouched) -> Result<Vouched, Refusal> {
+    if vouched.checked.claims.iter().any(|claim| claim.signer.signer.clock == cx.identity) {
+        let blame = Blame::SealerOrUpstream(vouched.checked.sealer().name.clone());
+        return Err(Rejection { reason: Reason::RepeatedSigner, blame }.into());
+    }
+    Ok(vouched)
+}
+
+fn exact(value: Span) -> Estimate {
+    Estimate { value, error: Span::ZERO }
+}
+
+fn own_envelope(cx: &Context) -> Envelope {
+    Envelope { destination: PRIMARY_MULTICAST, vlan: cx.settings.vlan }
+}
+
+/// Only what is sent to all clocks goes on: not unicast, and not what is meant for one link.
+fn foreign_envelope(frame: &Frame<'_>) -> Result<Envelope, Refusal> {
+    let is_for_all = frame.destination == PRIMARY_MULTICAST;
+    is_for_all
+        .then_some(Envelope { destination: frame.destination, vlan: frame.vlan })
+        .ok_or(Refusal::Quiet)
+}
