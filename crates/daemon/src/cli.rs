@@ -1,0 +1,77 @@
+//! The command line that the three daemons share.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use vouchtime_auth::Role;
+
+use crate::config::Config;
+use crate::output::Output;
+use crate::{Access, credentials, driver, setup};
+
+/// A daemon's arguments.
+#[derive(Debug, Parser)]
+#[command(version, about = None, long_about = None)]
+pub struct Arguments {
+    /// The node's configuration, as `vouchtime site init` writes it
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+    /// Use this interface in place of the configured ports; repeat for more
+    #[arg(short, long = "interface", value_name = "NAME")]
+    interfaces: Vec<String>,
+    /// Override a key of the configuration, such as clock.steer=none; repeat for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print one JSON object a line on standard output, in place of the log
+    #[arg(long)]
+    json: bool,
+}
+
+/// The whole of a daemon's `main`.
+pub fn main(role: Role) -> ExitCode {
+    let (name, about) = match role {
+        Role::Grandmaster => ("vouchtime-grandmaster", "Serve signed PTP time"),
+        Role::TransparentClock => {
+            ("vouchtime-transparent-clock", "Pass PTP time on, and sign what was done to it")
+        }
+        Role::Slave => ("vouchtime-slave", "Verify signed PTP time, and steer a clock by it"),
+    };
+    let matches = Arguments::command().name(name).about(about).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    exit(run(role, &arguments).map(|()| ExitCode::SUCCESS))
+}
+
+/// Prints an error with its causes, and turns it into the exit status.
+pub fn exit(result: Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        use std::io::Write;
+        let text: Vec<String> =
+            format!("{error:#}").lines().map(vouchtime_auth::files::printable).collect();
+        let _ = writeln!(std::io::stderr(), "error: {}", text.join("\n"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Runs a daemon until SIGTERM or SIGINT.
+pub fn run(role: Role, arguments: &Arguments) -> Result<()> {
+    let mut config = Config::load(&arguments.config, &arguments.set)?;
+    let (path, configured) = (arguments.config.display(), config.role());
+    ensure!(
+        configured == role,
+        "{path} configures a {configured}, not a {role}: run vouchtime-{configured} with it"
+    );
+    let mut warnings = config.replace_ports(&arguments.interfaces);
+    warnings.extend(config.validate()?);
+    let credentials = credentials(&config, Access::Update, &mut warnings)?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let ready = setup::prepare(&config, credentials, &mut warnings)?;
+        let mut output = Output::start(arguments.json)?;
+        let result = driver::run(ready, warnings, &mut output).await;
+        output.finish();
+        result
+    })
+}

@@ -1,0 +1,15 @@
+//! A vouchtime daemon: its configuration, the driver between the kernel and the state machine, and
+//! what it prints.
+
+mod cli;
+pub mod config;
+mod driver;
+mod enrolment;
+mod output;
+mod setup;
+mod workers;
+
+pub use cli::{Arguments, exit, main, run};
+pub use enrolment::{Access, credentials};
+pub use output::{HopLine, Line, Sample};
+pub use setup::system_rng;

@@ -1,0 +1,87 @@
+//! A private network for demos and tests, which an ordinary user can make.
+//!
+//! It has no name and no mount: it vanishes with the last process in it.
+
+use std::process::Command;
+use std::{fs, io};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getegid, geteuid};
+use rtnetlink::{LinkUnspec, LinkVeth};
+
+use crate::sys;
+
+/// Why there can be no lab here, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {step}: {cause}. {}", remedy())]
+pub struct Forbidden {
+    step: &'static str,
+    cause: io::Error,
+}
+
+/// The setting that is in the way, as far as one can be found.
+fn remedy() -> String {
+    let switches = [
+        ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+        ("kernel.unprivileged_userns_clone", "0", "1"),
+        ("user.max_user_namespaces", "0", "1000"),
+        ("user.max_net_namespaces", "0", "1000"),
+    ];
+    let blocks = |(name, blocking, _): &(&str, &str, &str)| {
+        fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
+            .is_ok_and(|value| value.trim() == *blocking)
+    };
+    match switches.into_iter().find(blocks) {
+        Some((name, _, open)) => format!("Allow namespaces with `sudo sysctl {name}={open}`"),
+        None => "Run it with sudo; or, in a container, start that with `--privileged`".into(),
+    }
+}
+
+/// Moves this process into a new, empty network namespace, in which it may make links and open
+/// packet sockets. Call it before any thread is started.
+pub fn enter() -> Result<(), Forbidden> {
+    let (user, group) = (geteuid(), getegid());
+    if let Err(cause) = unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNET) {
+        // Root needs no user namespace.
+        return unshare(CloneFlags::CLONE_NEWNET)
+            .map_err(|_| Forbidden { step: "create a namespace", cause: cause.into() });
+    }
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("0 {user} 1")))
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("0 {group} 1")))
+        .map_err(|cause| Forbidden { step: "become root in a user namespace", cause })
+}
+
+/// Makes a veth pair for each two names, and sets both ends up.
+pub async fn cable(pairs: &[(String, String)]) -> Result<(), Forbidden> {
+    let failed =
+        |cause| Forbidden { step: "create a veth pair (is the veth module loaded?)", cause };
+    let (connection, handle, _) = rtnetlink::new_connection().map_err(failed)?;
+    let connection = tokio::spawn(connection);
+    let result = async {
+        for (a, b) in pairs {
+            handle.link().add(LinkVeth::new(a, b).build()).execute().await?;
+            for end in [a, b] {
+                handle.link().set(LinkUnspec::new_with_name(end).up().build()).execute().await?;
+            }
+        }
+        Ok(())
+    }
+    .await;
+    connection.abort();
+    result.map_err(|error: rtnetlink::Error| failed(io::Error::other(error)))
+}
+
+/// A command whose process cannot outlive the calling thread, and does not get the terminal's Ctrl-C.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    sys::tie_to_parent(&mut command);
+    command
+}
+
+/// Sends SIGTERM to a child that has not been waited for.
+pub fn terminate(child: u32) -> io::Result<()> {
+    Ok(kill(Pid::from_raw(child.try_into().map_err(io::Error::other)?), Signal::SIGTERM)?)
+}

@@ -1,0 +1,186 @@
+//! The system calls that `nix` does not wrap well enough. All of this crate's `unsafe` is here.
+
+use std::io;
+use std::mem::{size_of, zeroed};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use libc::{c_int, c_uint, socklen_t};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// The variant whose times are 64 bits wide on every architecture. Linux 5.1 and later have it.
+pub(crate) const SO_TIMESTAMPING_NEW: c_int = 65;
+/// As a control message of `sendmsg`, only the old number works before Linux 6.8.
+const SO_TIMESTAMPING_OLD: c_int = 37;
+
+fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A non-blocking raw packet socket. It receives nothing until it is bound to a protocol.
+pub(crate) fn packet_socket() -> io::Result<OwnedFd> {
+    let kind = libc::SOCK_RAW | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+    // SAFETY: the call takes no pointers.
+    let fd = check(unsafe { libc::socket(libc::AF_PACKET, kind, 0) })?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Registers a descriptor with tokio.
+pub(crate) fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the descriptor is owned, so it stays open while it is registered, and this crate
+    // never takes it out or swaps it.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+}
+
+pub(crate) fn set_option<T: Copy>(
+    fd: BorrowedFd<'_>,
+    level: c_int,
+    name: c_int,
+    value: T,
+) -> io::Result<()> {
+    let (pointer, length) = ((&raw const value).cast(), size_of::<T>() as socklen_t);
+    // SAFETY: the kernel reads `length` bytes from `value`, which outlives the call.
+    check(unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, pointer, length) }).map(drop)
+}
+
+fn link_address(index: u32, protocol: u16) -> libc::sockaddr_ll {
+    libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: protocol.to_be(),
+        sll_ifindex: index as c_int,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    }
+}
+
+pub(crate) fn bind(fd: BorrowedFd<'_>, index: u32, protocol: u16) -> io::Result<()> {
+    let address = link_address(index, protocol);
+    let (pointer, length) = ((&raw const address).cast(), size_of_val(&address) as socklen_t);
+    // SAFETY: the kernel reads `length` bytes from `address`, which outlives the call.
+    check(unsafe { libc::bind(fd.as_raw_fd(), pointer, length) }).map(drop)
+}
+
+/// Sends a frame, asking for the transmit timestamps in `timestamping`, if any.
+pub(crate) fn send(
+    fd: BorrowedFd<'_>,
+    index: u32,
+    protocol: u16,
+    frame: &[u8],
+    timestamping: c_uint,
+) -> io::Result<()> {
+    let mut address = link_address(index, protocol);
+    let mut data = libc::iovec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() };
+    let mut control = [0u64; 4];
+    // SAFETY: all zeros is a valid `msghdr`. The buffers that it then points to outlive the call,
+    // and the kernel only reads them. `control` is aligned for a `cmsghdr` and has room for one
+    // with four bytes of data, so the first header is not null and its data is in bounds.
+    let sent = unsafe {
+        let mut message: libc::msghdr = zeroed();
+        message.msg_name = (&raw mut address).cast();
+        message.msg_namelen = size_of_val(&address) as socklen_t;
+        message.msg_iov = &raw mut data;
+        message.msg_iovlen = 1;
+        message.msg_control = control.as_mut_ptr().cast();
+        message.msg_controllen = libc::CMSG_SPACE(4) as _;
+        let header = libc::CMSG_FIRSTHDR(&message);
+        (*header).cmsg_level = libc::SOL_SOCKET;
+        (*header).cmsg_type = SO_TIMESTAMPING_OLD;
+        (*header).cmsg_len = libc::CMSG_LEN(4) as _;
+        libc::CMSG_DATA(header).cast::<c_uint>().write_unaligned(timestamping);
+        libc::sendmsg(fd.as_raw_fd(), &message, 0)
+    };
+    check(sent).map(drop)
+}
+
+/// What came with a message.
+#[derive(Debug, Default)]
+pub(crate) struct Ancillary {
+    /// The software timestamp: seconds and nanoseconds of `CLOCK_REALTIME`.
+    pub(crate) timestamp: Option<[i64; 2]>,
+    /// The TPID and TCI of a tag that the kernel took out of the frame.
+    pub(crate) vlan: Option<(u16, u16)>,
+    /// Which send a transmit timestamp is for.
+    pub(crate) id: Option<u32>,
+}
+
+/// Receives one message, cut to `buffer`, and returns its length.
+pub(crate) fn receive(
+    fd: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    flags: c_int,
+) -> io::Result<(usize, Ancillary)> {
+    let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let mut control = [0u64; 32];
+    let mut found = Ancillary::default();
+    // SAFETY: all zeros is a valid `msghdr`. The kernel writes only within the two buffers, which
+    // outlive the call. The CMSG macros stay within what it wrote, and `payload` checks each length.
+    unsafe {
+        let mut message: libc::msghdr = zeroed();
+        message.msg_iov = &raw mut data;
+        message.msg_iovlen = 1;
+        message.msg_control = control.as_mut_ptr().cast();
+        message.msg_controllen = size_of_val(&control) as _;
+        let length = check(libc::recvmsg(fd.as_raw_fd(), &mut message, flags))?;
+        let mut header = libc::CMSG_FIRSTHDR(&message);
+        while !header.is_null() {
+            match ((*header).cmsg_level, (*header).cmsg_type) {
+                (libc::SOL_SOCKET, SO_TIMESTAMPING_NEW) => {
+                    found.timestamp = payload::<[i64; 2]>(header).filter(|time| *time != [0, 0]);
+                }
+                (libc::SOL_PACKET, libc::PACKET_AUXDATA) => {
+                    found.vlan = payload::<libc::tpacket_auxdata>(header)
+                        .filter(|aux| aux.tp_status & libc::TP_STATUS_VLAN_VALID != 0)
+                        .map(|aux| (aux.tp_vlan_tpid, aux.tp_vlan_tci));
+                }
+                (libc::SOL_PACKET, PACKET_TX_TIMESTAMP) => {
+                    found.id = payload::<libc::sock_extended_err>(header)
+                        .filter(|error| error.ee_origin == libc::SO_EE_ORIGIN_TIMESTAMPING)
+                        .map(|error| error.ee_data);
+                }
+                _ => {}
+            }
+            header = libc::CMSG_NXTHDR(&message, header);
+        }
+        Ok((length as usize, found))
+    }
+}
+
+const PACKET_TX_TIMESTAMP: c_int = 16;
+
+/// A control message's data, if it is long enough.
+///
+/// # Safety
+/// `header` points to a control message that the kernel wrote, and any bits are a valid `T`.
+unsafe fn payload<T>(header: *const libc::cmsghdr) -> Option<T> {
+    // SAFETY: the caller vouches for the header, and its length for the data.
+    unsafe {
+        let fits = (*header).cmsg_len as u64 >= u64::from(libc::CMSG_LEN(size_of::<T>() as c_uint));
+        fits.then(|| libc::CMSG_DATA(header).cast::<T>().read_unaligned())
+    }
+}
+
+/// Calls `adjtimex` with the fields that `fill` sets.
+pub(crate) fn adjust_system_clock(fill: impl FnOnce(&mut libc::timex)) -> io::Result<()> {
+    // SAFETY: `timex` holds only integers, so all zeros is valid.
+    let mut request: libc::timex = unsafe { zeroed() };
+    fill(&mut request);
+    // SAFETY: the kernel reads and writes one `timex`, which outlives the call.
+    check(unsafe { libc::clock_adjtime(libc::CLOCK_REALTIME, &mut request) }).map(drop)
+}
+
+/// Sets the calling thread's niceness: on Linux it belongs to the thread, not the process.
+pub(crate) fn set_thread_niceness(niceness: c_int) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) }).map(drop)
+}
+
+/// Has the child killed when the thread that spawns it ends, however that happens.
+pub(crate) fn tie_to_parent(command: &mut std::process::Command) {
+    use std::os::unix::process::CommandExt;
+    let tie = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
+    // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(tie) };
+}
