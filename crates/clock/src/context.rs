@@ -8,8 +8,7 @@ use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Notary, Rejection, Verifier};
 use vouchtime_wire::record::{Nonce, SiteTag};
 use vouchtime_wire::{
-    Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PEER_DELAY_MULTICAST,
-    PRIMARY_MULTICAST, PortIdentity, Reading, Span, Vlan,
+    Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span, Vlan,
 };
 
 use crate::job::Jobs;
@@ -75,14 +74,14 @@ impl Context {
         now: Reading,
     ) -> Self {
         let identity = match &credentials {
-            Some(credentials) => credentials.signer.clock,
+            Some(credentials) => credentials.member.signer.clock,
             None => settings.ports.first().map_or(MacAddr::zero(), |port| port.mac).into(),
         };
-        let security = credentials.map(|Credentials { roster, signer, keys }| {
+        let security = credentials.map(|Credentials { roster, member, keys }| {
             let verifier =
                 Verifier::new(roster, settings.domain, settings.vlan.map_or(0, |vlan| vlan.id));
             Arc::new(Security {
-                notary: Notary { scope: verifier.scope(), signer, keys },
+                notary: Notary { scope: verifier.scope(), signer: member.signer, keys },
                 verifier,
             })
         });
@@ -122,13 +121,13 @@ impl Context {
 
     /// Sends a message of our own domain.
     pub(crate) fn send(&mut self, port: usize, message: &Message, purpose: Option<Purpose>) {
-        let destination = match message.body {
-            Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_) => {
-                PEER_DELAY_MULTICAST
-            }
-            _ => PRIMARY_MULTICAST,
-        };
-        self.send_payload(port, destination, self.settings.vlan, &message.encode(), purpose);
+        self.send_payload(
+            port,
+            message.destination(),
+            self.settings.vlan,
+            &message.encode(),
+            purpose,
+        );
     }
 
     pub(crate) fn send_payload(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vouchtime_auth::{Name, NodeKeys, Role, Roster, Signer};
+use vouchtime_auth::{Member, Name, NodeKeys, Role, Roster};
 use vouchtime_wire::{MacAddr, Span, Vlan};
 
 /// The most ports that a node has.
@@ -28,7 +28,7 @@ pub struct Credentials {
     /// Who belongs to the site.
     pub roster: Arc<Roster>,
     /// This node's entry in it.
-    pub signer: Signer,
+    pub member: Arc<Member>,
     /// That entry's secret keys.
     pub keys: Arc<NodeKeys>,
 }

@@ -80,7 +80,7 @@ pub fn credentials(
         let state = paths.state.display();
         warnings.push(format!("cannot write {state} ({error}), so an older roster would not be noticed: set node.state to a writable path"));
     }
-    Ok(Some(Credentials { signer: member.signer, roster: roster.into(), keys: keys.into() }))
+    Ok(Some(Credentials { member: member.clone(), roster: roster.into(), keys: keys.into() }))
 }
 
 fn explain(what: &str, path: &Path, error: FileError) -> anyhow::Error {

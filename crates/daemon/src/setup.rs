@@ -57,8 +57,7 @@ pub(crate) fn prepare(
         _ => Clock::system(),
     };
 
-    let member =
-        credentials.as_ref().and_then(|credentials| credentials.roster.get(credentials.signer));
+    let member = credentials.as_ref().map(|credentials| &credentials.member);
     let name = member
         .map_or_else(|| Name::from(ClockIdentity::from(macs[0])), |member| member.name.clone());
     let mut settings = config.settings(name, &macs);

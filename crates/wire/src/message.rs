@@ -1,7 +1,7 @@
 //! A whole PTP message.
 
 use crate::codec::{Codec, DecodeError, Reader};
-use crate::{Body, Header, PortIdentity, Tlv};
+use crate::{Body, Header, MacAddr, PEER_DELAY_MULTICAST, PRIMARY_MULTICAST, PortIdentity, Tlv};
 
 /// The most that one Ethernet frame carries, tagged or not.
 pub const MAX_MESSAGE_LEN: usize = 1500;
@@ -53,6 +53,16 @@ impl Message {
         self.header.write(self.body.message_type(), length as u16, &mut bytes);
         bytes.extend_from_slice(&rest);
         bytes
+    }
+
+    /// The multicast address that its type goes to.
+    pub fn destination(&self) -> MacAddr {
+        match self.body {
+            Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_) => {
+                PEER_DELAY_MULTICAST
+            }
+            _ => PRIMARY_MULTICAST,
+        }
     }
 
     /// Appends a PAD TLV that brings the message to `length`, if it has room for one.

@@ -69,6 +69,11 @@ impl Config {
         self.file.node.role
     }
 
+    /// The domain and the VLAN id, or 0, that its signatures bind.
+    pub fn domain_and_vlan(&self) -> (u8, u16) {
+        (self.file.ptp.domain.map_or(0, |domain| domain.0 as u8), self.file.ptp.vlan.0.unwrap_or(0))
+    }
+
     /// Whether it is a signed node's with none of that node's files beside it: an example.
     pub fn is_template(&self) -> bool {
         let Paths { key, roster, authority, .. } = self.paths();
@@ -177,7 +182,7 @@ impl Config {
         s.log_sync_interval = ptp.log_sync_interval.map_or(sync, |value| value.0 as i8);
         s.log_announce_interval = ptp.log_announce_interval.map_or(announce, |value| value.0 as i8);
         s.log_pdelay_interval = ptp.log_pdelay_interval.map_or(pdelay, |value| value.0 as i8);
-        s.domain = ptp.domain.map_or(s.domain, |value| value.0 as u8);
+        s.domain = self.domain_and_vlan().0;
         let priority = ptp.vlan_priority.map_or(VLAN_PRIORITY, |value| value.0 as u8);
         s.vlan = ptp.vlan.0.map(|id| Vlan { id, priority });
         s.priority1 = ptp.priority1.map_or(s.priority1, |value| value.0 as u8);

@@ -1,0 +1,5 @@
+//! `vouchtime-grandmaster`.
+
+fn main() -> std::process::ExitCode {
+    vouchtime_daemon::main(vouchtime_auth::Role::Grandmaster)
+}

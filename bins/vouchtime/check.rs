@@ -1,0 +1,41 @@
+//! `vouchtime check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use vouchtime_auth::files::printable;
+use vouchtime_daemon::config::Config;
+use vouchtime_daemon::{Access, credentials};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A node's configuration
+    file: PathBuf,
+    /// Override a key, as for a daemon; repeat for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+/// Interfaces and capabilities are left to the daemon: the file may be meant for another host.
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let config = Config::load(&arguments.file, &arguments.set)?;
+    let (mut warnings, role) = (config.validate()?, config.role());
+    let verdict = if config.is_template() {
+        warnings.push("its key file, roster and authority's key are all missing, so no daemon can start with it here: put it in a node's folder from `vouchtime site init`".into());
+        format!("valid settings for a {role}")
+    } else if let Some(credentials) = credentials(&config, Access::ReadOnly, &mut warnings)? {
+        let (name, roster) = (&credentials.member.name, &credentials.roster);
+        format!(
+            "valid: {role} {name} of site {}, roster version {}",
+            roster.site(),
+            roster.version()
+        )
+    } else {
+        format!("valid: a plain {role}")
+    };
+    for warning in warnings {
+        writeln!(io::stderr(), "warning: {}", printable(&warning))?;
+    }
+    Ok(writeln!(io::stdout(), "{}: {verdict}", printable(&arguments.file.to_string_lossy()))?)
+}

@@ -1,0 +1,126 @@
+//! `vouchtime site init`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use vouchtime_auth::files::{self, Length, SECOND, printable};
+use vouchtime_auth::{Name, Role, Site};
+use vouchtime_daemon::config::{AUTHORITY_FILE, KEY_FILE, ROSTER_FILE};
+use vouchtime_wire::Span;
+
+pub(crate) const CONFIG_FILE: &str = "node.toml";
+const AUTHORITY_SECRET: &str = "authority.key";
+
+#[derive(clap::Args)]
+pub(crate) struct Init {
+    /// Where to write the site
+    dir: PathBuf,
+    /// A grandmaster; repeat for more
+    #[arg(long, value_name = "NAME", required = true)]
+    grandmaster: Vec<Name>,
+    /// A transparent clock; repeat for more
+    #[arg(long, value_name = "NAME")]
+    transparent_clock: Vec<Name>,
+    /// A slave; repeat for more
+    #[arg(long, value_name = "NAME")]
+    slave: Vec<Name>,
+    /// How long the keys are valid
+    #[arg(long, value_name = "TIME", default_value = "10years")]
+    valid_for: Length<SECOND>,
+}
+
+pub(crate) fn init(arguments: &Init) -> Result<()> {
+    let by_role = [
+        (&arguments.grandmaster, Role::Grandmaster),
+        (&arguments.transparent_clock, Role::TransparentClock),
+        (&arguments.slave, Role::Slave),
+    ];
+    let nodes: Vec<(Name, Role)> = by_role
+        .iter()
+        .flat_map(|(names, role)| names.iter().map(|name| (name.clone(), *role)))
+        .collect();
+    let site = create(&arguments.dir, &nodes, arguments.valid_for.0)?;
+
+    let (dir, mut out) = (printable(&arguments.dir.to_string_lossy()), io::stdout().lock());
+    writeln!(
+        out,
+        "Made site {} in {dir}.\n\nCopy each node's folder to that node, and start it:",
+        site.roster.site()
+    )?;
+    for (name, role) in &nodes {
+        let ports = if *role == Role::TransparentClock { "-i eth0 -i eth1" } else { "-i eth0" };
+        writeln!(out, "  vouchtime-{role} --config {dir}/{name}/{CONFIG_FILE} {ports}")?;
+    }
+    Ok(writeln!(
+        out,
+        "\nKeep {dir}/{AUTHORITY_SECRET} offline: whoever has it can enrol a grandmaster."
+    )?)
+}
+
+/// Writes a new site into `dir`. Nothing that is there already is touched.
+pub(crate) fn create(dir: &Path, nodes: &[(Name, Role)], valid_for: Span) -> Result<Site> {
+    let entries = || {
+        [AUTHORITY_SECRET, AUTHORITY_FILE, ROSTER_FILE]
+            .into_iter()
+            .chain(nodes.iter().map(|(name, _)| name.as_str()))
+    };
+    // Folders travel on memory sticks, whose file systems ignore case.
+    let mut taken = HashSet::new();
+    for entry in entries() {
+        ensure!(
+            taken.insert(entry.to_ascii_lowercase()),
+            "the name {entry} is taken: each node needs its own"
+        );
+        let path = dir.join(entry);
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists, and keys are never overwritten: choose another folder",
+            path.display()
+        );
+    }
+
+    // Valid from 1970, so that a grandmaster that boots with an old date still locks.
+    let until = SystemTime::UNIX_EPOCH.elapsed()? + valid_for.as_duration();
+    let site = Site::generate(nodes, 0..until.as_secs(), &mut vouchtime_daemon::system_rng()?)
+        .context("cannot make the roster")?;
+    let publish = || -> io::Result<()> {
+        // Staged, so that a full disk leaves no half of a site.
+        fs::create_dir_all(dir)?;
+        let staging = tempfile::tempdir_in(dir)?;
+        write(staging.path(), &site, nodes)?;
+        // This fails if another `site init` got there first, which the renames would not.
+        site.authority.store(&dir.join(AUTHORITY_SECRET))?;
+        entries()
+            .skip(1)
+            .try_for_each(|entry| fs::rename(staging.path().join(entry), dir.join(entry)))?;
+        fs::File::open(dir)?.sync_all()
+    };
+    publish().with_context(|| format!("cannot write the site into {}", dir.display()))?;
+    Ok(site)
+}
+
+fn write(dir: &Path, site: &Site, nodes: &[(Name, Role)]) -> io::Result<()> {
+    let roster = site.roster.to_toml();
+    let write_public = |folder: &Path| {
+        files::create(&folder.join(ROSTER_FILE), 0o644, &roster)?;
+        site.authority.public().store(&folder.join(AUTHORITY_FILE))
+    };
+    write_public(dir)?;
+    for ((name, role), keys) in nodes.iter().zip(&site.keys) {
+        let folder = dir.join(name.as_str());
+        let config = match role {
+            Role::Grandmaster => include_str!("../../configs/grandmaster.toml"),
+            Role::TransparentClock => include_str!("../../configs/transparent-clock.toml"),
+            Role::Slave => include_str!("../../configs/slave.toml"),
+        };
+        fs::create_dir(&folder)?;
+        files::create(&folder.join(CONFIG_FILE), 0o644, config)?;
+        keys.store(&folder.join(KEY_FILE))?;
+        write_public(&folder)?;
+    }
+    Ok(())
+}

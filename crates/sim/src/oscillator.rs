@@ -1,0 +1,123 @@
+//! A node's clocks as functions of true time, which counts from the start of the run.
+
+use std::collections::VecDeque;
+use std::f64::consts::TAU;
+
+use rand::rngs::ChaCha20Rng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use vouchtime_clock::Adjustment;
+use vouchtime_wire::{Instant, Local, Reading, Span};
+
+use crate::START;
+use crate::scenario::ClockModel;
+
+/// Seconds of the past that can still be read.
+const MEMORY: usize = 64;
+/// What the unsteered clock reads at the start, as if the host had been up that long.
+const UPTIME: Span = Span::secs(1_000);
+
+/// One true second, through which the frequency is constant.
+#[derive(Clone, Copy)]
+struct Second {
+    /// The oscillator less true time, at its start.
+    ahead: Span,
+    frequency: f64,
+}
+
+pub(crate) struct Oscillator {
+    pub(crate) model: ClockModel,
+    rng: ChaCha20Rng,
+    first_second: i64,
+    seconds: VecDeque<Second>,
+    /// The steered clock: its reading and the oscillator's at the last adjustment, and its rate.
+    wall: Span,
+    adjusted: Instant<Local>,
+    steering: f64,
+}
+
+impl Oscillator {
+    pub(crate) fn new(model: ClockModel, rng: &mut ChaCha20Rng) -> Self {
+        let frequency = model.drift().0 + model.drift_spread().0 * rng.random_range(-1.0..=1.0);
+        Self {
+            model,
+            rng: ChaCha20Rng::from_rng(rng),
+            first_second: 0,
+            seconds: [Second { ahead: UPTIME, frequency }].into(),
+            wall: START + model.offset().0,
+            adjusted: Instant::at(UPTIME),
+            steering: 0.0,
+        }
+    }
+
+    /// The unsteered clock, exactly.
+    pub(crate) fn local(&mut self, at: Span) -> Instant<Local> {
+        let whole = (at.as_nanos() / 1_000_000_000) as i64;
+        while self.first_second + self.seconds.len() as i64 <= whole {
+            let last = self.seconds[self.seconds.len() - 1];
+            let step = self.model.walk().0 * self.rng.sample::<f64, _>(StandardNormal);
+            let ahead = last.ahead + Span::from_secs_f64(last.frequency);
+            self.seconds.push_back(Second { ahead, frequency: last.frequency + step });
+            if self.seconds.len() > MEMORY {
+                self.seconds.pop_front();
+                self.first_second += 1;
+            }
+        }
+        let whole = whole.max(self.first_second);
+        let second = self.seconds[(whole - self.first_second) as usize];
+        // The integral of a sine in frequency, as a swing in temperature causes.
+        let period = self.model.swing_period().0.as_secs_f64();
+        let swung =
+            self.model.swing().0 * period / TAU * (1.0 - (TAU * at.as_secs_f64() / period).cos());
+        Instant::at(
+            at + second.ahead
+                + (at - Span::secs(whole)).times(second.frequency)
+                + Span::from_secs_f64(swung),
+        )
+    }
+
+    /// The true time, near `guess`, at which the unsteered clock reads `local`.
+    pub(crate) fn when(&mut self, local: Instant<Local>, guess: Span) -> Span {
+        // Each round leaves only the frequency's share, under a thousandth, of the error.
+        (0..4).fold(guess, |at, _| at + (local - self.local(at)))
+    }
+
+    /// The present, as software reads it.
+    pub(crate) fn now(&mut self, at: Span) -> Reading {
+        let local = self.local(at);
+        self.reading(local, 1, Span::ZERO)
+    }
+
+    /// A frame's timestamp, with the hardware's jitter and resolution.
+    pub(crate) fn timestamp(&mut self, at: Span) -> Reading {
+        let jitter = self.model.jitter().0;
+        let local = self.local(at) + jitter.times(self.rng.random_range(-1.0..=1.0));
+        self.reading(local, self.model.resolution().0.as_nanos(), jitter)
+    }
+
+    fn reading(&self, exact: Instant<Local>, resolution: i128, jitter: Span) -> Reading {
+        // To the nearest tick, so that the error is half a tick either way.
+        let half = Span::nanos(resolution as i64) / 2;
+        let ticks = (exact.since_epoch() + half).as_nanos() / resolution;
+        let local = Instant::at(Span::nanos((ticks * resolution) as i64));
+        Reading { local, wall: Instant::at(self.wall_at(local)), error: half + jitter }
+    }
+
+    fn wall_at(&self, local: Instant<Local>) -> Span {
+        self.wall + (local - self.adjusted) + (local - self.adjusted).times(self.steering)
+    }
+
+    /// The steered clock, exactly.
+    pub(crate) fn wall(&mut self, at: Span) -> Span {
+        let local = self.local(at);
+        self.wall_at(local)
+    }
+
+    pub(crate) fn adjust(&mut self, at: Span, adjustment: Adjustment) {
+        (self.wall, self.adjusted) = (self.wall(at), self.local(at));
+        match adjustment {
+            Adjustment::Step(by) => self.wall += by,
+            Adjustment::Frequency(to) => self.steering = to,
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! A scenario file: the network, what happens to it, and the limits that the run must keep.
+
+mod limits;
+mod model;
+mod random;
+mod topology;
+
+use std::path::Path;
+
+use serde::Deserialize;
+use vouchtime_auth::files::{self, FormatV1, Length, Rate, SECOND, Wander, Whole};
+use vouchtime_auth::{Name, Role, choice};
+use vouchtime_clock::{Policy, Settings};
+use vouchtime_wire::Span;
+
+pub(crate) use self::limits::Limits;
+use self::model::YEAR;
+pub(crate) use self::model::{ClockModel, LinkModel};
+pub(crate) use self::topology::Topology;
+use crate::attack::Attack;
+
+const MAX_FILE_LEN: usize = 4 << 20;
+
+type Time = Length<0, YEAR>;
+
+/// Which BLS a run uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Signatures {
+    /// blst, as in the daemons.
+    #[default]
+    Real,
+    /// A fast stand-in with the same verdicts. Ed25519 stays real.
+    Ideal,
+    /// None at all: plain PTP.
+    Off,
+}
+
+choice!(Signatures {
+    Real => "real",
+    Ideal => "ideal",
+    Off => "off",
+});
+
+/// A scenario whose every name and value has been checked. `docs/simulator.md` has the format.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub(crate) file: File,
+    pub(crate) topology: Topology,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct File {
+    #[serde(default, rename = "format")]
+    _format: FormatV1,
+    #[serde(default)]
+    description: String,
+    duration: Length<SECOND, YEAR>,
+    settle: Option<Time>,
+    #[serde(default)]
+    seed: u64,
+    #[serde(default)]
+    signatures: Signatures,
+    hops: Option<Whole<0, 64>>,
+    #[serde(default)]
+    pub(crate) settings: Overrides,
+    #[serde(default)]
+    clocks: ClockModel,
+    #[serde(default)]
+    links: LinkModel,
+    #[serde(default)]
+    node: Vec<NodeEntry>,
+    #[serde(default)]
+    link: Vec<LinkEntry>,
+    #[serde(default)]
+    attack: Vec<AttackEntry>,
+    #[serde(default)]
+    fault: Vec<FaultEntry>,
+    #[serde(default)]
+    pub(crate) limits: Limits,
+}
+
+/// The daemons' settings that matter in a simulation, under the same names.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Overrides {
+    log_sync_interval: Option<Whole<-7, 4>>,
+    log_announce_interval: Option<Whole<-7, 4>>,
+    log_pdelay_interval: Option<Whole<-7, 4>>,
+    priority1: Option<Whole<0, 255>>,
+    policy: Option<Policy>,
+    max_link_delay: Option<Length<1, { SECOND / 2 }>>,
+    max_path_delay: Option<Length<1_000, SECOND>>,
+    max_error: Option<Length<1_000, { 3600 * SECOND }>>,
+    allowed_paths: Option<Vec<Vec<Name>>>,
+    neighbours: Option<Vec<Name>>,
+    session_lifetime: Option<Length<{ 10 * SECOND }, YEAR>>,
+    tolerance: Option<Rate<1_000, 500_000>>,
+    wander: Option<Wander>,
+}
+
+impl Overrides {
+    pub(crate) fn apply(&self, s: &mut Settings) {
+        s.log_sync_interval =
+            self.log_sync_interval.map_or(s.log_sync_interval, |value| value.0 as i8);
+        s.log_announce_interval =
+            self.log_announce_interval.map_or(s.log_announce_interval, |value| value.0 as i8);
+        s.log_pdelay_interval =
+            self.log_pdelay_interval.map_or(s.log_pdelay_interval, |value| value.0 as i8);
+        s.priority1 = self.priority1.map_or(s.priority1, |value| value.0 as u8);
+        s.policy = self.policy.unwrap_or(s.policy);
+        s.max_link_delay = self.max_link_delay.map_or(s.max_link_delay, |value| value.0);
+        s.max_path_delay = self.max_path_delay.map_or(s.max_path_delay, |value| value.0);
+        s.max_error = self.max_error.map_or(s.max_error, |value| value.0);
+        s.session_lifetime = self.session_lifetime.map_or(s.session_lifetime, |value| value.0);
+        s.tolerance = self.tolerance.map_or(s.tolerance, |value| value.0);
+        s.wander = self.wander.map_or(s.wander, |value| value.0);
+        if let Some(paths) = &self.allowed_paths {
+            s.allowed_paths.clone_from(paths);
+        }
+        if let Some(neighbours) = &self.neighbours {
+            s.ports.iter_mut().for_each(|port| port.neighbours.clone_from(neighbours));
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct NodeEntry {
+    name: Name,
+    /// A node of the `hops` chain has its role already.
+    role: Option<Role>,
+    #[serde(default)]
+    clock: ClockModel,
+    #[serde(default)]
+    settings: Overrides,
+    /// When its keys expire.
+    valid_until: Option<Time>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LinkEntry {
+    /// The end nearer the grandmaster first.
+    ends: [Name; 2],
+    #[serde(default)]
+    model: LinkModel,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AttackEntry {
+    name: Attack,
+    /// The last link if not given.
+    link: Option<[Name; 2]>,
+    start: Time,
+    end: Time,
+    amount: Option<Length<{ -YEAR }, YEAR>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FaultEntry {
+    at: Time,
+    node: Name,
+    action: Action,
+    by: Option<Length<{ -50 * YEAR }, { 50 * YEAR }>>,
+}
+
+/// What a fault does to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Stop,
+    /// Starts it anew, whether or not it runs.
+    Restart,
+    /// Another program steps its clock.
+    Step,
+}
+
+choice!(Action {
+    Stop => "stop",
+    Restart => "restart",
+    Step => "step",
+});
+
+impl Scenario {
+    /// Reads a scenario file. The error is for people.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let text = files::read_text(path, MAX_FILE_LEN)
+            .map_err(|error| format!("cannot read the scenario {}: {error}", path.display()))?;
+        Self::parse(path, &text)
+    }
+
+    /// Reads a scenario's text; `origin` is what errors call it.
+    pub fn parse(origin: &Path, text: &str) -> Result<Self, String> {
+        let file: File = files::parse_annotated(origin, text)?;
+        let topology =
+            Topology::of(&file).map_err(|error| format!("{}: {error}", origin.display()))?;
+        Ok(Self { file, topology })
+    }
+
+    /// What it is for, in its author's words.
+    pub fn description(&self) -> &str {
+        &self.file.description
+    }
+
+    /// How much time it simulates.
+    pub fn duration(&self) -> Span {
+        self.file.duration.0
+    }
+
+    /// When accuracy starts to be measured: halfway, unless it says.
+    pub fn settle(&self) -> Span {
+        self.file.settle.map_or(self.duration() / 2, |settle| settle.0)
+    }
+
+    /// Its own seed.
+    pub fn seed(&self) -> u64 {
+        self.file.seed
+    }
+
+    /// Which BLS it uses.
+    pub fn signatures(&self) -> Signatures {
+        self.file.signatures
+    }
+}

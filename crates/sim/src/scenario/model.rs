@@ -1,0 +1,102 @@
+//! The models of a host and a link. A value that a node or link does not give comes from the
+//! scenario's table for all, and else from the default here.
+
+use serde::{Deserialize, Deserializer};
+use vouchtime_auth::files::{Length, Rate, SECOND, Whole};
+use vouchtime_wire::Span;
+
+pub(crate) const YEAR: i64 = 366 * 86_400 * SECOND;
+
+type Short = Length<0, SECOND>;
+
+/// A number from 0 to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Fraction(pub(crate) f64);
+
+impl<'de> Deserialize<'de> for Fraction {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = f64::deserialize(deserializer).ok().filter(|value| (0.0..=1.0).contains(value));
+        value.map(Self).ok_or_else(|| {
+            serde::de::Error::custom("expected a fraction from 0 to 1, such as 0.05")
+        })
+    }
+}
+
+macro_rules! model {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $ty:ty = $default:expr,)* }) => {
+        #[derive(Clone, Copy, Debug, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+        pub(crate) struct $name {
+            $($field: Option<$ty>,)*
+        }
+
+        impl $name {
+            pub(crate) fn or(self, fallback: Self) -> Self {
+                Self { $($field: self.$field.or(fallback.$field),)* }
+            }
+
+            $($(#[$doc])* pub(crate) fn $field(&self) -> $ty {
+                self.$field.unwrap_or($default)
+            })*
+        }
+    };
+}
+
+model!(ClockModel {
+    /// The steered clock's error at the start.
+    offset: Length<{ -50 * YEAR }, { 50 * YEAR }> = Length(Span::millis(100)),
+    /// The oscillator's frequency error at the start,
+    drift: Rate<-500_000, 500_000> = Rate(0.0),
+    /// and up to this much more or less, drawn for each node.
+    drift_spread: Rate<0, 500_000> = Rate(50e-6),
+    /// The standard deviation of the frequency's random step in each second.
+    walk: Rate<0, 10_000> = Rate(1e-9),
+    /// The amplitude of a sine in frequency.
+    swing: Rate<0, 100_000> = Rate(0.0),
+    swing_period: Length<SECOND, YEAR> = Length(Span::secs(600)),
+    /// The tick of a timestamp.
+    resolution: Length<1, { SECOND / 1000 }> = Length(Span::nanos(8)),
+    /// A timestamp is off by up to this much more, either way, and the node knows that.
+    jitter: Length<0, { SECOND / 1000 }> = Length(Span::ZERO),
+    /// The mean of an exponential delay between each software timestamp and the wire.
+    stack_jitter: Short = Length(Span::ZERO),
+    /// Now and then that delay is longer by up to this much.
+    spike: Short = Length(Span::ZERO),
+    spike_chance: Fraction = Fraction(0.0),
+    /// The mean time that the daemon takes to see a frame, and again to send one.
+    latency: Short = Length(Span::micros(20)),
+    /// How long a BLS job takes.
+    job_time: Short = Length(Span::millis(1)),
+});
+
+impl ClockModel {
+    /// A grandmaster keeps true time, unless its own table says otherwise.
+    pub(crate) fn exact(self) -> Self {
+        let (offset, drift) = (Some(Length(Span::ZERO)), Some(Rate(0.0)));
+        Self {
+            offset,
+            drift,
+            drift_spread: Some(Rate(0.0)),
+            walk: Some(Rate(0.0)),
+            swing: Some(Rate(0.0)),
+            ..self
+        }
+    }
+}
+
+model!(LinkModel {
+    /// The fixed delay of each direction. 100 m of cable take 500 ns.
+    delay: Short = Length(Span::nanos(500)),
+    /// What the direction from the first end to the second takes longer.
+    asymmetry: Short = Length(Span::ZERO),
+    /// The mean of an exponential delay on every frame.
+    jitter: Short = Length(Span::ZERO),
+    loss: Fraction = Fraction(0.0),
+    duplication: Fraction = Fraction(0.0),
+    reordering: Fraction = Fraction(0.0),
+    /// Other traffic's share of the link.
+    load: Fraction = Fraction(0.0),
+    speed_mbps: Whole<1, 400_000> = Whole(1_000),
+    /// A switch that knows nothing of PTP stands in the link.
+    store_and_forward: bool = false,
+});

@@ -1,0 +1,135 @@
+//! From a scenario to its site, hosts, wires and attackers.
+
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::ChaCha20Rng;
+use vouchtime_auth::{Bls, Blst, Member, Notary, Roster, Site, Verifier};
+use vouchtime_clock::{Credentials, PortSettings, Settings};
+use vouchtime_wire::{MacAddr, Span};
+
+use super::queue::{Happening, Queue};
+use super::{Host, Link, START, Simulation};
+use crate::attack::{Attacker, Direction, Knowledge};
+use crate::ideal::Ideal;
+use crate::network::Wire;
+use crate::oscillator::Oscillator;
+use crate::outcome::Recorder;
+use crate::truth::Timescales;
+use crate::{Scenario, Signatures};
+
+/// Far beyond any run.
+const END_OF_VALIDITY: u64 = 10_000_000_000;
+
+impl Simulation {
+    /// Everything that is random in a run follows from `seed`.
+    pub fn new(scenario: &Scenario, seed: u64) -> Self {
+        let (mut rng, topology) = (ChaCha20Rng::seed_from_u64(seed), &scenario.topology);
+        let site = found_site(scenario, &mut rng);
+        let bls: Arc<dyn Bls + Send + Sync> = if scenario.signatures() == Signatures::Ideal {
+            Arc::new(Ideal)
+        } else {
+            Arc::new(Blst)
+        };
+
+        let hosts = topology.nodes.iter().enumerate().map(|(index, plan)| {
+            let [high, low] = (index as u16).to_be_bytes();
+            let ports = (0..plan.links.len())
+                .map(|port| PortSettings::new(MacAddr(2, 0, high, low, 0, port as u8)));
+            let mut settings = Settings::new(plan.role, plan.name.clone(), ports.collect());
+            scenario.file.settings.apply(&mut settings);
+            plan.settings.apply(&mut settings);
+            let credentials = Credentials {
+                roster: site.roster.clone(),
+                member: site.roster.members()[index].clone(),
+                keys: site.keys[index].clone(),
+            };
+            Host {
+                settings,
+                credentials: (scenario.signatures() != Signatures::Off).then_some(credentials),
+                oscillator: Oscillator::new(plan.clock, &mut rng),
+                node: None,
+                life: 0,
+                timer: None,
+                busy_until: Span::ZERO,
+                reference: None,
+            }
+        });
+        let hosts: Vec<Host> = hosts.collect();
+        let links = topology.links.iter().map(|plan| Link {
+            wires: [Direction::Down, Direction::Up]
+                .map(|direction| Wire::new(plan.model, direction)),
+            taps: Vec::new(),
+        });
+        let insiders = topology.attacks.iter().flat_map(|plan| topology.insiders(plan));
+        let mut simulation = Self {
+            recorder: Recorder::new(
+                scenario,
+                insiders.map(|node| topology.nodes[node].name.clone()).collect(),
+            ),
+            scenario: scenario.clone(),
+            now: Span::ZERO,
+            queue: Queue::default(),
+            hosts,
+            links: links.collect(),
+            taps: Vec::new(),
+            timescales: Timescales::new(),
+            bls,
+            site,
+            rng,
+        };
+
+        for plan in &topology.attacks {
+            let knowledge = simulation.knowledge(&topology.insiders(plan));
+            let mut attacker = Attacker::new(
+                plan.attack,
+                plan.amount,
+                knowledge,
+                ChaCha20Rng::from_rng(&mut simulation.rng),
+            );
+            attacker.schedule(plan.window.clone());
+            simulation.add_tap(plan.route[..=plan.attack.reach()].to_vec(), Box::new(attacker));
+        }
+        for (index, fault) in topology.faults.iter().enumerate() {
+            simulation.queue.push(fault.at, Happening::Fault(index));
+        }
+        simulation
+    }
+
+    /// What an attacker knows who holds the keys of these nodes, counted in the scenario's order.
+    pub fn knowledge(&self, insiders: &[usize]) -> Knowledge {
+        let verifier = Verifier::new(self.site.roster.clone(), 0, 0);
+        let notary = |&node: &usize| Notary {
+            scope: verifier.scope(),
+            signer: self.site.roster.members()[node].signer,
+            keys: self.site.keys[node].clone(),
+        };
+        Knowledge {
+            insiders: insiders.iter().map(notary).collect(),
+            verifier,
+            bls: self.bls.clone(),
+        }
+    }
+}
+
+fn found_site(scenario: &Scenario, rng: &mut ChaCha20Rng) -> Site {
+    let nodes = &scenario.topology.nodes;
+    let roles: Vec<_> = nodes.iter().map(|node| (node.name.clone(), node.role)).collect();
+    let mut site =
+        Site::generate(&roles, 0..END_OF_VALIDITY, rng).expect("the scenario's names differ");
+    if nodes.iter().any(|node| node.valid_until.is_some()) {
+        let utc_offset =
+            Span::secs(Settings::new(roles[0].1, roles[0].0.clone(), Vec::new()).utc_offset.into());
+        let members = site.roster.members().iter().zip(nodes).map(|(member, node)| {
+            let mut member = Member::clone(member);
+            member.validity.end = node
+                .valid_until
+                .map_or(END_OF_VALIDITY, |until| (START + utc_offset + until).as_secs_f64() as u64);
+            member
+        });
+        site.roster = Roster::issue(&site.authority, site.roster.site(), 1, members.collect())
+            .expect("only dates changed")
+            .into();
+    }
+    site
+}

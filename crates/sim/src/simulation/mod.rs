@@ -1,0 +1,369 @@
+//! The event loop.
+
+mod build;
+mod queue;
+
+use std::sync::Arc;
+
+use rand::rngs::ChaCha20Rng;
+use rand::{RngExt, SeedableRng};
+use vouchtime_auth::{Bls, Name, Role, Site};
+use vouchtime_clock::{Adjustment, Credentials, Event, Measurement, Node, Settings, State, Token};
+use vouchtime_wire::{Instant, Local, Span};
+
+use self::queue::{Happening, Input, Life, Queue, Ticket};
+use crate::attack::{Direction, Passing, Tap};
+use crate::network::{Wire, exponential, stack_delay};
+use crate::oscillator::Oscillator;
+use crate::outcome::Recorder;
+use crate::scenario::Action;
+use crate::truth::{Reference, Timescales};
+use crate::{Outcome, Scenario};
+
+/// The date at which every run begins, since 1970: the start of 2027, UTC.
+pub const START: Span = Span::secs(1_798_761_600);
+/// The clocks are looked at about this often, at moments that no message is tied to.
+const LOOK_INTERVAL: Span = Span::millis(250);
+
+/// Watches a run. Times count from its start.
+pub trait Observer {
+    /// A node reported something.
+    fn event(&mut self, _now: Span, _node: &Name, _event: &Event) {}
+
+    /// A frame reached or left the first slave.
+    fn frame(&mut self, _now: Span, _frame: &[u8]) {}
+
+    /// Time has passed, and the first slave's clock is wrong by this much. False ends the run.
+    fn tick(&mut self, _now: Span, _true_error: Span) -> bool {
+        true
+    }
+}
+
+impl Observer for () {}
+
+struct Host {
+    settings: Settings,
+    credentials: Option<Credentials>,
+    oscillator: Oscillator,
+    /// None while it is stopped.
+    node: Option<Node>,
+    life: u32,
+    timer: Option<(Instant<Local>, Ticket)>,
+    /// A daemon sees its inputs in order.
+    busy_until: Span,
+    /// A slave's: the time that its latest sample came from.
+    reference: Option<Reference>,
+}
+
+struct Link {
+    /// Downward, then upward.
+    wires: [Wire; 2],
+    /// Each tap's index, and the place that this link has for it.
+    taps: Vec<(usize, usize)>,
+}
+
+/// One run of a scenario.
+pub struct Simulation {
+    scenario: Scenario,
+    now: Span,
+    queue: Queue,
+    hosts: Vec<Host>,
+    links: Vec<Link>,
+    /// Each with its links, by place.
+    taps: Vec<(Vec<usize>, Box<dyn Tap>)>,
+    timescales: Timescales,
+    bls: Arc<dyn Bls + Send + Sync>,
+    site: Site,
+    rng: ChaCha20Rng,
+    recorder: Recorder,
+}
+
+impl Simulation {
+    /// Puts a tap into links, counted in the scenario's order. The first is its place 0.
+    pub fn add_tap(&mut self, links: Vec<usize>, tap: Box<dyn Tap>) {
+        links
+            .iter()
+            .enumerate()
+            .for_each(|(place, &link)| self.links[link].taps.push((self.taps.len(), place)));
+        self.taps.push((links, tap));
+    }
+
+    /// Runs to the end.
+    pub fn run(mut self, observer: &mut dyn Observer) -> Outcome {
+        for node in 0..self.hosts.len() {
+            self.clock_was_set(node);
+            self.start(node, observer);
+        }
+        self.queue.push(Span::ZERO, Happening::Look);
+        while let Some((at, happening)) =
+            self.queue.pop().filter(|(at, _)| *at < self.scenario.duration())
+        {
+            self.now = at;
+            match happening {
+                Happening::Departure { from, port, frame, token } => {
+                    self.depart(from, port, frame, token, observer)
+                }
+                Happening::Passage { link, direction, tap, frame } => {
+                    self.pass(link, direction, tap, frame, observer)
+                }
+                Happening::Input(life, input) => self.input(life, input, observer),
+                Happening::Fault(index) => self.fault(index, observer),
+                Happening::Look => self.look(observer),
+            }
+        }
+        self.finish()
+    }
+
+    fn finish(mut self) -> Outcome {
+        let (sum, count) = self.links.iter().flat_map(|link| &link.wires).fold(
+            (0.0, 0.0),
+            |(sum, count), wire| {
+                (sum + wire.jitter.0.as_secs_f64(), count + f64::from(wire.jitter.1))
+            },
+        );
+        self.recorder.outcome.link_jitter_mean = Span::from_secs_f64(sum / count);
+        let interval = Span::from_log_secs(
+            self.hosts[self.first(Role::Grandmaster)].settings.log_sync_interval,
+        );
+        let mut syncs = 0.0;
+        for host in self.hosts.iter_mut().filter(|host| host.settings.role == Role::Slave) {
+            let status =
+                host.node.as_ref().and_then(|node| node.status(host.oscillator.now(self.now)));
+            self.recorder.outcome.final_states.push((
+                host.settings.name.clone(),
+                status.map_or(State::Listening, |status| status.state),
+            ));
+            syncs += (self.scenario.duration() - self.scenario.settle()).as_secs_f64()
+                / interval.as_secs_f64();
+        }
+        self.recorder.finish(&self.scenario, syncs)
+    }
+
+    fn first(&self, role: Role) -> usize {
+        self.hosts
+            .iter()
+            .position(|host| host.settings.role == role)
+            .expect("a scenario has one of each")
+    }
+
+    fn start(&mut self, index: usize, observer: &mut dyn Observer) {
+        let (host, rng) = (&mut self.hosts[index], ChaCha20Rng::from_rng(&mut self.rng));
+        host.node = Some(Node::new(
+            host.settings.clone(),
+            host.credentials.clone(),
+            rng,
+            host.oscillator.now(self.now),
+        ));
+        (host.life, host.timer) = (host.life + 1, None);
+        self.drain(index, observer);
+    }
+
+    fn fault(&mut self, index: usize, observer: &mut dyn Observer) {
+        let fault = self.scenario.topology.faults[index];
+        match fault.action {
+            Action::Stop => self.hosts[fault.node].node = None,
+            Action::Restart => self.start(fault.node, observer),
+            Action::Step => {
+                self.hosts[fault.node].oscillator.adjust(self.now, Adjustment::Step(fault.by));
+                self.clock_was_set(fault.node);
+            }
+        }
+    }
+
+    fn clock_was_set(&mut self, index: usize) {
+        let Host { settings, oscillator, .. } = &mut self.hosts[index];
+        if settings.role == Role::Grandmaster {
+            self.timescales.begin(
+                index,
+                oscillator,
+                Span::secs(settings.utc_offset.into()),
+                self.now,
+            );
+        }
+    }
+
+    fn input(&mut self, life: Life, input: Input, observer: &mut dyn Observer) {
+        let host = &mut self.hosts[life.node];
+        let Some(node) = host.node.as_mut().filter(|_| host.life == life.number) else { return };
+        let now = host.oscillator.now(self.now);
+        match input {
+            Input::Frame { port, frame, received } => {
+                node.handle_frame(now, port, &frame, Some(received))
+            }
+            Input::Timestamp(token, sent) => node.handle_tx_timestamp(now, token, sent),
+            Input::Job(done) => node.handle_job_done(now, done),
+            Input::Timeout => {
+                host.timer = None;
+                node.handle_timeout(now);
+            }
+        }
+        self.drain(life.node, observer);
+    }
+
+    /// Does for a node what the daemon's driver does.
+    fn drain(&mut self, index: usize, observer: &mut dyn Observer) {
+        let host = &mut self.hosts[index];
+        let (Some(node), model) = (&mut host.node, host.oscillator.model) else { return };
+        let life = Life { node: index, number: host.life };
+        while let Some(transmit) = node.poll_transmit() {
+            let (link, direction) = self.scenario.topology.outlet(index, transmit.port);
+            let ready = self.now
+                + model.latency().0 / 2
+                + exponential(model.latency().0 / 2, &mut self.rng);
+            let at = self.links[link].wires[direction as usize].departure(ready, &mut self.rng);
+            self.queue.push(
+                at,
+                Happening::Departure {
+                    from: life,
+                    port: transmit.port,
+                    frame: transmit.frame,
+                    token: transmit.token,
+                },
+            );
+        }
+        while let Some(job) = node.poll_job() {
+            self.queue.push(
+                self.now + model.job_time().0,
+                Happening::Input(life, Input::Job(job.run(&*self.bls))),
+            );
+        }
+        let deadline = node.poll_timeout();
+        if deadline != host.timer.map(|(deadline, _)| deadline) {
+            host.timer.into_iter().for_each(|(_, ticket)| self.queue.cancel(ticket));
+            host.timer = deadline.map(|deadline| {
+                let at = host.oscillator.when(deadline, self.now).max(self.now) + Span::nanos(1);
+                (deadline, self.queue.push(at, Happening::Input(life, Input::Timeout)))
+            });
+        }
+        let events: Vec<Event> = std::iter::from_fn(|| node.poll_event()).collect();
+        for event in events {
+            let host = &mut self.hosts[index];
+            observer.event(self.now, &host.settings.name, &event);
+            match event {
+                Event::Adjust(adjustment) => {
+                    self.recorder.outcome.steps +=
+                        u64::from(matches!(adjustment, Adjustment::Step(_)));
+                    host.oscillator.adjust(self.now, adjustment);
+                }
+                Event::Rejected { rejection, .. } => {
+                    self.recorder.rejected(self.now, &host.settings.name, &rejection)
+                }
+                Event::Sample(measurement) => self.sample(index, &measurement),
+                Event::Status(_) | Event::Notice(_) => {}
+            }
+        }
+    }
+
+    /// Lets a daemon see something once it gets round to it.
+    fn deliver(&mut self, index: usize, input: Input) {
+        let host = &mut self.hosts[index];
+        let latency = host.oscillator.model.latency().0;
+        host.busy_until =
+            host.busy_until.max(self.now + latency / 2 + exponential(latency / 2, &mut self.rng));
+        self.queue.push(
+            host.busy_until,
+            Happening::Input(Life { node: index, number: host.life }, input),
+        );
+    }
+
+    fn depart(
+        &mut self,
+        from: Life,
+        port: usize,
+        frame: Vec<u8>,
+        token: Option<Token>,
+        observer: &mut dyn Observer,
+    ) {
+        if from.node == self.first(Role::Slave) {
+            observer.frame(self.now, &frame);
+        }
+        if let Some(token) = token.filter(|_| self.hosts[from.node].life == from.number) {
+            let sent = self.hosts[from.node].oscillator.timestamp(self.now);
+            self.deliver(from.node, Input::Timestamp(token, sent));
+        }
+        let (link, direction) = self.scenario.topology.outlet(from.node, port);
+        let stacks = self.scenario.topology.links[link]
+            .ends
+            .map(|end| stack_delay(&self.hosts[end].oscillator.model, &mut self.rng));
+        for at in self.links[link].wires[direction as usize].arrivals(
+            self.now + stacks[0] + stacks[1],
+            frame.len(),
+            &mut self.rng,
+        ) {
+            self.queue
+                .push(at, Happening::Passage { link, direction, tap: 0, frame: frame.clone() });
+        }
+    }
+
+    fn pass(
+        &mut self,
+        link: usize,
+        direction: Direction,
+        tap: usize,
+        frame: Vec<u8>,
+        observer: &mut dyn Observer,
+    ) {
+        let Some(&(index, place)) = self.links[link].taps.get(tap) else {
+            let (node, port) = self.scenario.topology.inlet(link, direction);
+            if node == self.first(Role::Slave) {
+                observer.frame(self.now, &frame);
+            }
+            let received = self.hosts[node].oscillator.timestamp(self.now);
+            return self.deliver(node, Input::Frame { port, frame, received });
+        };
+        let (links, tap) = &mut self.taps[index];
+        for Passing { place, direction, after, frame } in
+            tap.intercept(self.now, Passing { place, direction, after: Span::ZERO, frame })
+        {
+            let link = links[place];
+            let next = self.links[link]
+                .taps
+                .iter()
+                .position(|(other, _)| *other == index)
+                .map_or(0, |own| own + 1);
+            self.queue
+                .push(self.now + after, Happening::Passage { link, direction, tap: next, frame });
+        }
+    }
+
+    fn sample(&mut self, index: usize, measurement: &Measurement) {
+        let arrived = self.hosts[index].oscillator.when(measurement.received.local, self.now);
+        let is_named = |host: &Host| host.settings.name == measurement.grandmaster;
+        let grandmaster =
+            self.hosts.iter().position(is_named).unwrap_or_else(|| self.first(Role::Grandmaster));
+        let oscillator = &mut self.hosts[grandmaster].oscillator;
+        let errors = self.timescales.candidates(grandmaster, self.now).into_iter();
+        let errors = errors
+            .map(|reference| (measurement.master - reference.time(oscillator, arrived), reference));
+        let Some((error, reference)) = errors.min_by_key(|(error, _)| error.abs()) else { return };
+        self.hosts[index].reference = Some(reference);
+        self.recorder.sample(
+            self.now,
+            measurement.voucher.as_ref().map(|voucher| (voucher.hops.len(), voucher.bounds, error)),
+        );
+    }
+
+    fn look(&mut self, observer: &mut dyn Observer) {
+        let (first_slave, first_grandmaster) =
+            (self.first(Role::Slave), self.first(Role::Grandmaster));
+        let default = self.timescales.candidates(first_grandmaster, self.now).pop();
+        for index in first_slave..self.hosts.len() {
+            let host = &mut self.hosts[index];
+            let status =
+                host.node.as_ref().and_then(|node| node.status(host.oscillator.now(self.now)));
+            let (Some(status), Some(reference)) = (status, host.reference.or(default)) else {
+                continue;
+            };
+            let wall = host.oscillator.wall(self.now);
+            let Host { settings, oscillator, .. } = &mut self.hosts[reference.grandmaster];
+            let true_error = wall + Span::secs(settings.utc_offset.into())
+                - reference.time(oscillator, self.now).since_epoch();
+            self.recorder.clock(self.now, &status, true_error);
+            if index == first_slave && !observer.tick(self.now, true_error) {
+                return self.queue = Queue::default();
+            }
+        }
+        self.queue
+            .push(self.now + LOOK_INTERVAL.times(self.rng.random_range(0.5..1.5)), Happening::Look);
+    }
+}
