@@ -3,32 +3,28 @@
 
 use std::future::pending;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use vouchtime_auth::{Blst, Name, Notary, Role, Site, Verifier};
 use vouchtime_daemon::Line;
 use vouchtime_daemon::config::Config;
 use vouchtime_linux::lab::{self, Forbidden};
 use vouchtime_linux::{HostReading, Interface, Received, Receiver};
-use vouchtime_sim::attack::{Attack, Attacker, Cue, Knowledge, chain};
+use vouchtime_sim::attack::{Attack, Attacker, Knowledge, chain};
 use vouchtime_wire::Span;
 
 use super::daemons::{Daemons, Plan};
+use super::script::Script;
+use super::tap::{Place, Wiretap};
 use super::view::View;
-use super::{Arguments, LOG_SYNC_INTERVAL, tap};
+use super::{Arguments, LOG_SYNC_INTERVAL};
 use crate::capture::Capture;
 use crate::site;
 
 const TICK: Duration = Duration::from_millis(50);
-/// With `--quick`, an attack lasts this long if the slave refuses nothing;
-const QUICK_LENGTH: Span = Span::secs(8);
-/// and this much longer once it has.
-const QUICK_LINGER: Span = Span::secs(1);
-/// With `--quick`, the run ends after so many settled samples since the attack.
-const QUICK_SAMPLES: u64 = 8;
 
 /// How far a node's oscillator is off, in ppm: spread over ±60, and never like its neighbour's.
 fn drift_ppm(node: usize) -> i64 {
@@ -56,18 +52,15 @@ pub(super) fn run(
     })
 }
 
-/// The veth pairs, and the attacker's two interfaces at each of its places.
-fn wiring(
-    nodes: &[(Name, Role)],
-    attack: Option<Attack>,
-) -> (Vec<(String, String)>, Vec<[String; 2]>) {
+/// The veth pairs, and the attacker's places.
+fn wiring(nodes: &[(Name, Role)], attack: Option<Attack>) -> (Vec<(String, String)>, Vec<Place>) {
     let (mut cables, mut taps) = (Vec::new(), Vec::new());
     for (place, pair) in nodes.windows(2).rev().enumerate() {
         let (upper, lower) = (port(&pair[0].0, "out"), port(&pair[1].0, "in"));
         if attack.is_some_and(|attack| place <= attack.reach()) {
             let ends = [format!("tap{place}-in"), format!("tap{place}-out")];
-            cables.extend([(upper, ends[0].clone()), (ends[1].clone(), lower)]);
-            taps.push(ends);
+            cables.extend([(upper, ends[0].clone()), (ends[1].clone(), lower.clone())]);
+            taps.push(Place { ends, far_end: lower });
         } else {
             cables.push((upper, lower));
         }
@@ -136,7 +129,7 @@ fn attacker(
 async fn supervise(
     arguments: &Arguments,
     nodes: &[(Name, Role)],
-    taps: Vec<[String; 2]>,
+    taps: Vec<Place>,
     capture: &mut Option<Capture>,
     view: &mut View,
 ) -> Result<()> {
@@ -154,13 +147,11 @@ async fn supervise(
     let config = Config::load(&plans[slave].config, &plans[slave].overrides)?;
 
     let start = Instant::now();
-    let mut script = Script { arguments, stage: Stage::Before, attacker: None };
-    let mut tap_failure = None;
+    let mut tap = None;
     if let Some(attack) = arguments.attack() {
-        let attacker = Arc::new(Mutex::new(attacker(arguments, attack, &site, &config)?));
-        tap_failure = Some(tap::spawn(attacker.clone(), taps, start)?);
-        script.attacker = Some((attack, attacker));
+        tap = Some(Wiretap::new(attacker(arguments, attack, &site, &config)?, taps, start).await?);
     }
+    let mut script = Script::new(arguments, tap, start);
     let slave_port = Interface::named(&plans[slave].interfaces[0])
         .context("the slave's interface is missing")?;
     let mut sniffer = capture.is_some().then(|| Receiver::sniff(&slave_port)).transpose()?;
@@ -175,14 +166,13 @@ async fn supervise(
                 view.line(elapsed, &nodes[node].0, &line)?;
                 truth.take(node == slave, node == 0, &line).map_or(Ok(()), |error| view.truth(elapsed, error))?;
             }
-            received = async { or_never(sniffer.as_mut().map(Receiver::receive)).await } => {
+            received = or_never(sniffer.as_mut().map(Receiver::receive)) => {
                 let Received { frame, timestamp } = received?;
                 capture.as_mut().map_or(Ok(()), |capture| capture.write(timestamp.unwrap_or_else(HostReading::now).system, &frame))?;
             }
-            failure = or_never(tap_failure.as_mut()) => return failure?.context("the attacker's relay has failed"),
             _ = tick.tick() => {
                 daemons.check()?;
-                if script.advance(start.elapsed().into(), &mut daemons, view).await? {
+                if script.advance(&mut daemons, view).await? {
                     break;
                 }
             }
@@ -235,73 +225,4 @@ impl Truth {
         }
         None
     }
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Before,
-    Attacking { since: Span, until: Span },
-    After { samples: u64 },
-}
-
-/// When the attack begins and ends, and when the run does.
-struct Script<'a> {
-    arguments: &'a Arguments,
-    stage: Stage,
-    attacker: Option<(Attack, Arc<Mutex<Attacker>>)>,
-}
-
-impl Script<'_> {
-    /// Whether the run is over.
-    async fn advance(&mut self, now: Span, daemons: &mut Daemons, view: &mut View) -> Result<bool> {
-        let (arguments, quick) = (self.arguments, self.arguments.quick);
-        let (earliest, length) =
-            if quick { (Span::ZERO, QUICK_LENGTH) } else { arguments.attack_window() };
-        match (self.stage, &self.attacker) {
-            (Stage::Before, None) => self.stage = Stage::After { samples: 0 },
-            (Stage::Before, Some((attack, attacker)))
-                if now >= earliest && view.is_settled(now) =>
-            {
-                self.stage = Stage::Attacking { since: now, until: now + length };
-                view.attack(now, *attack, true)?;
-                schedule(attacker, now..now + length)?;
-                follow(attack.cues().0, daemons).await?;
-            }
-            (Stage::Attacking { since, until }, Some((attack, attacker))) => {
-                let refused =
-                    attack.reason().and_then(|reason| view.first_refused(reason)).filter(|_| quick);
-                if now >= refused.map_or(until, |at| until.min(at + QUICK_LINGER)) {
-                    schedule(attacker, since..now)?;
-                    view.attack(now, *attack, false)?;
-                    follow(attack.cues().1, daemons).await?;
-                    self.stage = Stage::After { samples: view.settled_samples() };
-                }
-            }
-            (Stage::After { samples }, _)
-                if quick && view.settled_samples() >= samples + QUICK_SAMPLES =>
-            {
-                return Ok(true);
-            }
-            _ => {}
-        }
-        Ok(now >= arguments.duration.0)
-    }
-}
-
-fn schedule(attacker: &Mutex<Attacker>, window: std::ops::Range<Span>) -> Result<()> {
-    attacker
-        .lock()
-        .map(|mut attacker| attacker.schedule(window))
-        .map_err(|_| anyhow!("the attacker has failed"))
-}
-
-async fn follow(cues: &[Cue], daemons: &mut Daemons) -> Result<()> {
-    for cue in cues {
-        let node = if *cue == Cue::RestartVictim { daemons.plans.len() - 1 } else { 0 };
-        daemons.stop([node]).await?;
-        if *cue != Cue::StopGrandmaster {
-            daemons.spawn(node)?;
-        }
-    }
-    Ok(())
 }

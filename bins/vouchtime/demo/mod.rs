@@ -2,6 +2,7 @@
 
 mod daemons;
 mod live;
+mod script;
 mod simulated;
 mod tap;
 mod view;

@@ -11,7 +11,7 @@ use vouchtime_auth::{Name, Reason};
 use vouchtime_clock::State;
 use vouchtime_daemon::config::Mode;
 use vouchtime_daemon::{Line, Sample};
-use vouchtime_sim::attack::{Attack, chain};
+use vouchtime_sim::attack::{Attack, Cue, chain};
 use vouchtime_wire::Span;
 
 use super::Arguments;
@@ -203,8 +203,8 @@ impl View {
     }
 
     pub(super) fn attack(&mut self, now: Span, attack: Attack, is_on: bool) -> io::Result<()> {
-        // A node that starts anew has a wrong clock through no fault of the protocol.
-        if is_on && !attack.cues().0.is_empty() {
+        // A daemon that starts anew has a fresh virtual clock, through no fault of the protocol.
+        if is_on && attack.cues().0.contains(&Cue::RestartVictim) {
             self.settled_from = None;
         }
         match (self.json, is_on) {

@@ -8,7 +8,7 @@ use std::{fs, io};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getegid, geteuid};
-use rtnetlink::{LinkUnspec, LinkVeth};
+use rtnetlink::{LinkBridge, LinkHandle, LinkUnspec, LinkVeth};
 
 use crate::sys;
 
@@ -55,22 +55,54 @@ pub fn enter() -> Result<(), Forbidden> {
 
 /// Makes a veth pair for each two names, and sets both ends up.
 pub async fn cable(pairs: &[(String, String)]) -> Result<(), Forbidden> {
-    let failed =
-        |cause| Forbidden { step: "create a veth pair (is the veth module loaded?)", cause };
-    let (connection, handle, _) = rtnetlink::new_connection().map_err(failed)?;
-    let connection = tokio::spawn(connection);
-    let result = async {
+    let result = netlink(async |links| {
         for (a, b) in pairs {
-            handle.link().add(LinkVeth::new(a, b).build()).execute().await?;
+            links.add(LinkVeth::new(a, b).build()).execute().await?;
             for end in [a, b] {
-                handle.link().set(LinkUnspec::new_with_name(end).up().build()).execute().await?;
+                links.set(LinkUnspec::new_with_name(end).up().build()).execute().await?;
             }
         }
         Ok(())
-    }
-    .await;
+    });
+    result.await.map_err(|cause| Forbidden {
+        step: "create a veth pair (is the veth module loaded?)",
+        cause,
+    })
+}
+
+/// Joins interfaces by a bridge that passes peer delay too, as a wire would.
+pub async fn splice(bridge: &str, ports: &[String]) -> io::Result<()> {
+    const PEER_DELAY_GROUP: u16 = 1 << 0x0e;
+    let message = LinkBridge::new(bridge).group_fwd_mask(PEER_DELAY_GROUP).up().build();
+    netlink(async |links| links.add(message).execute().await).await?;
+    let bridge = index(bridge)?;
+    netlink(async |links| {
+        for port in ports {
+            links.set(LinkUnspec::new_with_name(port).controller(bridge).build()).execute().await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Deletes an interface, such as the bridge of a [`splice`].
+pub async fn remove(interface: &str) -> io::Result<()> {
+    let index = index(interface)?;
+    netlink(async |links| links.del(index).execute().await).await
+}
+
+fn index(interface: &str) -> io::Result<u32> {
+    Ok(nix::net::if_::if_nametoindex(interface)?)
+}
+
+async fn netlink(
+    requests: impl AsyncFnOnce(&mut LinkHandle) -> Result<(), rtnetlink::Error>,
+) -> io::Result<()> {
+    let (connection, handle, _) = rtnetlink::new_connection()?;
+    let connection = tokio::spawn(connection);
+    let result = requests(&mut handle.link()).await;
     connection.abort();
-    result.map_err(|error: rtnetlink::Error| failed(io::Error::other(error)))
+    result.map_err(io::Error::other)
 }
 
 /// A command whose process cannot outlive the calling thread, and does not get the terminal's Ctrl-C.

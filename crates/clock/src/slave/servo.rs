@@ -122,9 +122,11 @@ impl Servo {
     pub(super) fn status(&self, settings: &Settings, now: Reading, patience: Span) -> Status {
         let time = if settings.steer { Some(self.clock(now)) } else { self.target(now.local) };
         let bounds = time.zip(self.limits(now.local)).zip(self.syntony.limits(now.local)).map(
-            |((time, insider), outsider)| Bounds {
-                outsider: outsider.far_end(time) + now.error,
-                insider: insider.far_end(time) + now.error,
+            |((time, insider), outsider)| {
+                let (outsider, insider) =
+                    (outsider.far_end(time) + now.error, insider.far_end(time) + now.error);
+                // In holdover the probes may well be the fresher, and they hold against outsiders too.
+                Bounds { outsider: outsider.min(insider), insider }
             },
         );
         let silence = now.local - self.last_sample;
