@@ -167,7 +167,7 @@ fn rows(scenario: &Scenario, seed: u64, outcome: &Outcome) -> Vec<(&'static str,
     }
     if *bound_checks > 0 {
         let closest = outcome.closest_to_bound * 100.0;
-        rows.push(("bounds", format!("{bound_violations} of {bound_checks} exceeded; the closest error came to {closest:.1} % of its bound")));
+        rows.push(("bounds", format!("{bound_violations} of {bound_checks} exceeded; the closest sample came to {closest:.1} % of its bound")));
     }
     rows.push(("rejections", outcome.rejected.to_string()));
     rows.extend(outcome.suspects().iter().map(|(sealer, accuser)| {

@@ -1,1 +1,73 @@
-fn main() {}
+//! The project's own chores.
+
+mod interop;
+mod simulations;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// The project's own chores
+#[derive(Parser)]
+enum Task {
+    /// Run rustfmt, clippy and the compiler's and rustdoc's checks, with warnings as errors
+    Lint,
+    /// Check the daemons against tshark and ptp4l, in a private network
+    Interop,
+    /// Run the long scenarios of configs/scenarios/long
+    Scenarios,
+    /// Test the guarantees on random networks under random attacks
+    Random {
+        /// How many seeds
+        #[arg(long, default_value_t = 1000)]
+        runs: u64,
+        /// The first seed
+        #[arg(long, default_value_t = 0)]
+        first: u64,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Lint => lint(),
+        Task::Interop => interop::run(),
+        Task::Scenarios => simulations::long_scenarios(),
+        Task::Random { runs, first } => simulations::random(first..first.saturating_add(runs)),
+    }
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments.split(' ')).current_dir(root());
+    command
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}
+
+/// The standard output of a command that succeeds.
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn lint() -> Result<()> {
+    succeed(&mut cargo("fmt --all --check"))?;
+    succeed(&mut cargo("check --locked --workspace --all-targets"))?;
+    succeed(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    succeed(cargo("doc --locked --workspace --lib --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+}

@@ -1,5 +1,6 @@
 //! What every part of a node shares: who it is, the present moment, and the queues to the driver.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -61,6 +62,8 @@ pub(crate) struct Context {
     pub(crate) epoch: u64,
     pub(crate) rng: ChaCha20Rng,
     pub(crate) now: Reading,
+    /// The ports whose event messages go without TLVs, because only plain devices listen there.
+    pub(crate) is_bare: Vec<bool>,
     pub(crate) transmits: VecDeque<Transmit>,
     pub(crate) events: VecDeque<Event>,
     pub(crate) jobs: Jobs,
@@ -87,6 +90,7 @@ impl Context {
         });
         Self {
             jobs: Jobs::new(settings.ports.len()),
+            is_bare: vec![false; settings.ports.len()],
             settings,
             identity,
             security,
@@ -117,6 +121,15 @@ impl Context {
 
     pub(crate) fn message(&self, port: usize, sequence: u16, body: Body) -> Message {
         Message::new(self.settings.domain, self.port_identity(port), sequence, body)
+    }
+
+    /// A Sync as `port` sends it.
+    pub(crate) fn sync_for<'a>(&self, port: usize, sync: &'a Message) -> Cow<'a, Message> {
+        let mut sync = Cow::Borrowed(sync);
+        if self.is_bare[port] && sync.header.domain == self.settings.domain {
+            sync.to_mut().tlvs.retain(|tlv| !tlv.is_record());
+        }
+        sync
     }
 
     /// Sends a message of our own domain.

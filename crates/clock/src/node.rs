@@ -7,7 +7,6 @@ use vouchtime_wire::{Body, DecodeError, Frame, Instant, Local, Message, Reading}
 use crate::context::{Context, Purpose};
 use crate::grandmaster::Grandmaster;
 use crate::job::Outcome;
-use crate::link::Answer;
 use crate::port::Port;
 use crate::receive::{self, Complete, Directory};
 use crate::refusal::Refusal;
@@ -134,7 +133,7 @@ impl Node {
             Body::PdelayReq(..) => {
                 let received = timestamp(cx, index, received)?;
                 port.answers.spend(cx.local())?;
-                Answer::begin(cx, index, &message, received);
+                port.link.handle_request(cx, &message, received);
                 Ok(())
             }
             Body::PdelayResp(body) | Body::PdelayRespFollowUp(body)
@@ -258,7 +257,8 @@ impl Node {
         }
         self.directory.handle_timeout(cx);
         for port in &mut self.ports {
-            port.link.handle_timeout(cx);
+            let result = port.link.handle_timeout(cx);
+            port.passed(cx, result);
             for _ in 0..port.pairing.expire(now.local) {
                 port.report(cx, Reason::NoFollowUp);
             }

@@ -65,7 +65,7 @@ pub struct Outcome {
     pub bound_checks: u64,
     /// How many of them were wrong.
     pub bound_violations: u64,
-    /// The largest share of its bound that any true error came to.
+    /// The largest share of its bound that any sample's true error came to.
     pub closest_to_bound: f64,
     /// Rejections that blamed an honest node alone.
     pub framed: u64,
@@ -135,8 +135,9 @@ impl Recorder {
         self.outcome.accepted += 1;
         self.settled_samples += u64::from(now >= self.settle);
         let Some((hops, bounds, error)) = verified else { return };
-        self.check(bounds, error);
+        let share = error.abs().as_secs_f64() / self.check(bounds, error).as_secs_f64();
         let outcome = &mut self.outcome;
+        outcome.closest_to_bound = outcome.closest_to_bound.max(share);
         outcome.verified += 1;
         (outcome.hops, outcome.sample_error_max) =
             (outcome.hops.max(hops), outcome.sample_error_max.max(error.abs()));
@@ -171,8 +172,8 @@ impl Recorder {
         }
     }
 
-    /// The outsiders' bound is claimed only for a site without insiders.
-    fn check(&mut self, bounds: Bounds, error: Span) {
+    /// Returns the bound that applies: the outsiders' is claimed only for a site without insiders.
+    fn check(&mut self, bounds: Bounds, error: Span) -> Span {
         let bound = if self.insiders.is_empty() {
             bounds.outsider.min(bounds.insider)
         } else {
@@ -180,8 +181,7 @@ impl Recorder {
         };
         self.outcome.bound_checks += 1;
         self.outcome.bound_violations += u64::from(error.abs() > bound);
-        self.outcome.closest_to_bound =
-            self.outcome.closest_to_bound.max(error.abs().as_secs_f64() / bound.as_secs_f64());
+        bound
     }
 
     pub(crate) fn rejected(&mut self, now: Span, node: &Name, rejection: &Rejection) {

@@ -109,6 +109,10 @@ impl Filter {
         self.base + (at - self.at).times(self.rate)
     }
 
+    pub(super) fn shift(&mut self, by: Span) {
+        self.base += by;
+    }
+
     /// A reading from before the latest is ignored.
     pub(super) fn update(&mut self, at: Instant<Local>, offset: Span) {
         if at <= self.at {

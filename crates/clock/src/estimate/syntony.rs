@@ -75,8 +75,14 @@ impl Syntony {
 
     /// The grandmaster's most likely time.
     pub(crate) fn time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
-        let likely = Instant::at(at.since_epoch() + self.filter.as_ref()?.offset(at));
-        Some(self.limits(at).map_or(likely, |limits| limits.nearest(likely)))
+        Some(Instant::at(at.since_epoch() + self.filter.as_ref()?.offset(at)))
+    }
+
+    /// Moves the estimate into `limits` for good, so that it does not spring back as they widen.
+    pub(crate) fn confine(&mut self, at: Instant<Local>, limits: Interval<Instant<Master>>) {
+        if let (Some(time), Some(filter)) = (self.time(at), &mut self.filter) {
+            filter.shift(limits.nearest(time) - time);
+        }
     }
 
     /// The grandmaster's time, against outsiders.

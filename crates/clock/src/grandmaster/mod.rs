@@ -157,7 +157,7 @@ impl Grandmaster {
                 timescale: timescale.id,
                 signed: *signed,
             };
-            cx.send(port, sync, Some(Purpose::Sync(Box::new(sent))));
+            cx.send(port, &cx.sync_for(port, sync), Some(Purpose::Sync(Box::new(sent))));
         }
         if let Some(session) = &mut self.session {
             session.syncs += 1;

@@ -6,7 +6,10 @@ use vouchtime_wire::{Peer, Span};
 
 use crate::estimate::{RoundTrip, median, remember};
 
-const WINDOW: usize = 16;
+const WINDOW: usize = 32;
+/// A delay is left out of the mean if it is above the lower quartile by so many times that
+/// quartile's own distance from the least. Next to none of an exponential jitter is.
+const OUTLIER: u32 = 12;
 /// A relative rate beyond this is a plain peer stepping its clock.
 const MAX_RATE: f64 = 2e-3;
 
@@ -54,7 +57,16 @@ impl MeanDelay {
             (theirs - ours).as_secs_f64() / ours.as_secs_f64()
         });
         let rate = median(slopes.filter(|rate| rate.abs() < MAX_RATE)).unwrap_or(0.0);
-        self.delay = median(self.exchanges.iter().map(|exchange| exchange.delay(rate)));
+        let mut delays: Vec<Span> =
+            self.exchanges.iter().map(|exchange| exchange.delay(rate)).collect();
+        delays.sort();
+        // Delay only ever adds, so the quickest exchanges say what is normal.
+        let quartile = delays[delays.len().div_ceil(4).min(delays.len() - 1)];
+        let normal = quartile
+            + (quartile - delays[0]) * OUTLIER
+            + (exchange.local_error + exchange.remote_error) * 2;
+        delays.retain(|delay| *delay <= normal);
+        self.delay = Some(delays.iter().copied().sum::<Span>() / delays.len() as u32);
     }
 
     pub(super) fn get(&self) -> Option<Span> {

@@ -1,5 +1,6 @@
 //! Peer delay on one port: who is at the other end, how far away, and what its clock reads.
 
+mod audience;
 mod delay;
 mod neighbour;
 mod request;
@@ -12,6 +13,7 @@ use vouchtime_auth::{Name, Reason};
 use vouchtime_wire::record::{Challenge, SYNC_LEN, Seal};
 use vouchtime_wire::{Body, Instant, Local, Message, PortIdentity, Reading, Span, Timestamp};
 
+use self::audience::Audience;
 use self::delay::{Exchange, MeanDelay};
 pub(crate) use self::neighbour::Neighbour;
 use self::request::{Request, Signed};
@@ -41,6 +43,7 @@ pub(crate) struct Link {
     requests: VecDeque<Request>,
     neighbours: Vec<Neighbour>,
     plain: Option<PlainPeer>,
+    audience: Audience,
 }
 
 /// The responder as the standard fields show it, signed or not.
@@ -64,6 +67,7 @@ impl Link {
             requests: VecDeque::new(),
             neighbours: Vec::new(),
             plain: None,
+            audience: Audience::default(),
         }
     }
 
@@ -81,26 +85,50 @@ impl Link {
         self.quick_requests = self.quick_requests.max(1);
     }
 
-    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) -> Result<(), Refusal> {
         let now = cx.local();
         if now < self.deadline() {
-            return;
+            return Ok(());
         }
-        let silent_since = now - self.interval.max(QUICK_INTERVAL) * PEER_TIMEOUT;
+        let had_false_response = self.requests.back().is_some_and(Request::had_false_response);
+        let silent_since = self.silent_since(now);
         self.neighbours.retain(|neighbour| neighbour.heard > silent_since);
         self.plain.take_if(|plain| plain.heard <= silent_since);
+        self.review_audience(cx);
 
         self.sequence = self.sequence.wrapping_add(1);
         let nonce = cx.nonce();
         let mut message =
             cx.message(self.port, self.sequence, Body::PdelayReq(Timestamp::ZERO, [0; 10]));
-        if let Some(security) = &cx.security {
+        if let Some(security) = cx.security.as_ref().filter(|_| !cx.is_bare[self.port]) {
             message.set_record(security.site(), &Challenge { nonce });
             message.pad_to(SYNC_LEN);
         }
         cx.send(self.port, &message, Some(Purpose::PdelayReq { sequence: self.sequence }));
         remember(&mut self.requests, MAX_REQUESTS, Request::new(self.sequence, nonce));
         (self.last_request, self.quick_requests) = (now, self.quick_requests.saturating_sub(1));
+        if had_false_response { Err(Reason::NonceMismatch.into()) } else { Ok(()) }
+    }
+
+    /// A peer that was last heard then, or earlier, is gone.
+    fn silent_since(&self, now: Instant<Local>) -> Instant<Local> {
+        now - self.interval.max(QUICK_INTERVAL) * PEER_TIMEOUT
+    }
+
+    fn review_audience(&self, cx: &mut Context) {
+        cx.is_bare[self.port] =
+            !self.has_neighbour() && self.audience.is_plain(self.silent_since(cx.local()));
+    }
+
+    pub(crate) fn handle_request(
+        &mut self,
+        cx: &mut Context,
+        request: &Message,
+        received: Reading,
+    ) {
+        self.audience.heard(cx, request);
+        self.review_audience(cx);
+        Answer::begin(cx, self.port, request, received);
     }
 
     pub(crate) fn request_sent(

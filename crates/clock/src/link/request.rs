@@ -105,15 +105,22 @@ impl Request {
         if signed.proof.request_nonce != self.nonce {
             return Err(Reason::Replayed);
         }
-        let mut nonces =
-            self.responses.iter().filter(|r| r.port == signed.port).map(|r| r.nonce).peekable();
-        let only_others = nonces.peek().is_some()
-            && nonces.all(|nonce| nonce != Some(signed.proof.response_nonce));
         if self.signed.len() < MAX_PEERS {
-            // Kept even so: the genuine response may yet come.
             self.signed.push(signed);
         }
-        if only_others { Err(Reason::NonceMismatch) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Whether a responder has signed for a Pdelay_Resp, and only others came in its name. Ask once
+    /// the answers have had time to come: a duplicated request is honestly answered twice.
+    pub(super) fn had_false_response(&self) -> bool {
+        self.signed.iter().any(|signed| {
+            let own = || self.responses.iter().filter(|response| response.port == signed.port);
+            own().next().is_some()
+                && own().all(|response| {
+                    !response.used_signed && response.nonce != Some(signed.proof.response_nonce)
+                })
+        })
     }
 
     /// An exchange that is complete by its standard fields, and its responder.

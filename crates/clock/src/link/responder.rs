@@ -16,7 +16,7 @@ pub(crate) struct Answer {
 
 impl Answer {
     /// Sends the Pdelay_Resp.
-    pub(crate) fn begin(cx: &mut Context, port: usize, request: &Message, received: Reading) {
+    pub(super) fn begin(cx: &mut Context, port: usize, request: &Message, received: Reading) {
         let body = Response {
             timestamp: Timestamp::floor(received.local),
             requester: request.header.source,

@@ -76,7 +76,12 @@ impl Servo {
     /// Steps the clock the first time, or if it is provably wrong; otherwise slews it.
     pub(super) fn steer(&mut self, cx: &mut Context) {
         let now = cx.local();
-        let Some(target) = self.target(now).filter(|_| self.syntony.readings() >= FIRST_SAMPLES)
+        // Insiders can move the estimate, but not the bracket.
+        if let Some(limits) = self.limits(now) {
+            self.syntony.confine(now, limits);
+        }
+        let Some(target) =
+            self.syntony.time(now).filter(|_| self.syntony.readings() >= FIRST_SAMPLES)
         else {
             return;
         };
@@ -120,7 +125,8 @@ impl Servo {
 
     /// `patience` is how long after a sample holdover begins.
     pub(super) fn status(&self, settings: &Settings, now: Reading, patience: Span) -> Status {
-        let time = if settings.steer { Some(self.clock(now)) } else { self.target(now.local) };
+        let time =
+            if settings.steer { Some(self.clock(now)) } else { self.syntony.time(now.local) };
         let bounds = time.zip(self.limits(now.local)).zip(self.syntony.limits(now.local)).map(
             |((time, insider), outsider)| {
                 let (outsider, insider) =
@@ -148,11 +154,5 @@ impl Servo {
 
     fn limits(&self, at: Instant<Local>) -> Option<Interval<Instant<Master>>> {
         self.proven.as_ref()?.1.reading(at)
-    }
-
-    /// The estimate, held inside the bracket: insiders can move the one but not the other.
-    fn target(&self, at: Instant<Local>) -> Option<Instant<Master>> {
-        let likely = self.syntony.time(at)?;
-        Some(self.limits(at).map_or(likely, |limits| limits.nearest(likely)))
     }
 }

@@ -77,8 +77,9 @@ impl Transits {
         let mut sync = sync.clone();
         // A one-step Sync leaves as a two-step one: its residence is known only once it has left.
         sync.header.flags = sync.header.flags | Flags::TWO_STEP;
-        let (payload, ports) = (sync.encode(), cx.settings.ports.len());
+        let ports = cx.settings.ports.len();
         for port in (0..ports).filter(|&port| port != ingress) {
+            let payload = cx.sync_for(port, &sync).encode();
             cx.send_payload(
                 port,
                 envelope.destination,
