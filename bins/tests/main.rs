@@ -1,1 +1,11 @@
-fn main() {}
+//! The installed programs, run as a user runs them.
+//!
+//! Those that need a network make a private one, so they need user namespaces. They wait for
+//! conditions and not for times, so that a busy machine only makes them slower.
+#![allow(clippy::unwrap_used)]
+
+mod attacks;
+mod demo;
+mod harness;
+mod setup;
+mod simulate;

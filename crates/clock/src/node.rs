@@ -165,7 +165,7 @@ impl Node {
             }
             Body::Signaling(_) | Body::Management(_) => match &mut self.duty {
                 Duty::Transparent(clock) if frame.destination.is_multicast() => {
-                    clock.pass_by(cx, &self.directory, port, &message)
+                    clock.pass_by(cx, &self.directory, port, &message, is_other_vlan)
                 }
                 _ => Ok(()),
             },

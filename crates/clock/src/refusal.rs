@@ -1,10 +1,9 @@
 //! How a check says no, and when that is worth an alarm.
 
+use std::collections::BTreeMap;
+
 use vouchtime_auth::{Reason, Rejection};
 use vouchtime_wire::{Instant, Local, Span};
-
-/// The most lasting conditions that a port keeps track of.
-const MAX_WATCHED: usize = 32;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
@@ -31,38 +30,22 @@ impl From<Rejection> for Refusal {
 /// lasts. The message is refused either way: only the alarm waits.
 #[derive(Default)]
 pub(crate) struct Patience {
-    watched: Vec<Condition>,
-}
-
-struct Condition {
-    reason: Reason,
-    subject: [u8; 8],
-    since: Instant<Local>,
-    last: Instant<Local>,
+    /// When each reason first and last came up.
+    watched: BTreeMap<Reason, (Instant<Local>, Instant<Local>)>,
 }
 
 impl Patience {
-    /// Quiet until `reason` has kept coming up about `subject` for `grace`.
-    pub(crate) fn refuse(
-        &mut self,
-        reason: Reason,
-        subject: [u8; 8],
-        grace: Span,
-        now: Instant<Local>,
-    ) -> Refusal {
-        let found = self.watched.iter().position(|c| (c.reason, c.subject) == (reason, subject));
-        let known = found.map(|index| self.watched.remove(index));
-        let since = known.filter(|c| now - c.last <= grace * 3).map_or(now, |c| c.since);
-        if self.watched.len() == MAX_WATCHED {
-            self.watched.remove(0);
-        }
-        self.watched.push(Condition { reason, subject, since, last: now });
+    /// Quiet until `reason` has kept coming up for `grace`.
+    pub(crate) fn refuse(&mut self, reason: Reason, grace: Span, now: Instant<Local>) -> Refusal {
+        let ongoing = self.watched.get(&reason).filter(|(_, last)| now - *last <= grace * 3);
+        let since = ongoing.map_or(now, |(since, _)| *since);
+        self.watched.insert(reason, (since, now));
         if now - since > grace { reason.into() } else { Refusal::Quiet }
     }
 
     /// The condition is over.
     pub(crate) fn forget(&mut self, reason: Reason) {
-        self.watched.retain(|condition| condition.reason != reason);
+        self.watched.remove(&reason);
     }
 }
 
@@ -73,14 +56,13 @@ mod tests {
     #[test]
     fn only_a_condition_that_lasts_is_reported() {
         let mut patience = Patience::default();
-        let mut at = |subject, millis| {
-            let now = Instant::at(Span::millis(millis));
-            patience.refuse(Reason::NotNeighbour, [subject; 8], Span::secs(1), now)
+        let mut at = |reason, millis| {
+            patience.refuse(reason, Span::secs(1), Instant::at(Span::millis(millis)))
         };
-        assert_eq!(at(1, 0), Refusal::Quiet);
-        assert_eq!(at(1, 900), Refusal::Quiet);
-        assert_eq!(at(2, 1_100), Refusal::Quiet);
-        assert_eq!(at(1, 1_100), Reason::NotNeighbour.into());
-        assert_eq!(at(1, 60_000), Refusal::Quiet);
+        assert_eq!(at(Reason::NotNeighbour, 0), Refusal::Quiet);
+        assert_eq!(at(Reason::NotNeighbour, 900), Refusal::Quiet);
+        assert_eq!(at(Reason::NoAnnounce, 1_100), Refusal::Quiet);
+        assert_eq!(at(Reason::NotNeighbour, 1_100), Reason::NotNeighbour.into());
+        assert_eq!(at(Reason::NotNeighbour, 60_000), Refusal::Quiet);
     }
 }

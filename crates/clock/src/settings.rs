@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use vouchtime_auth::{Member, Name, NodeKeys, Role, Roster};
-use vouchtime_wire::{MacAddr, Span, Vlan};
+use vouchtime_wire::{MacAddr, Master, Peer, Span, Vlan};
+
+use crate::estimate::Bracket;
 
 /// The most ports that a node has.
 pub const MAX_PORTS: usize = 256;
@@ -48,6 +50,10 @@ impl PortSettings {
     pub fn new(mac: MacAddr) -> Self {
         Self { mac, neighbours: Vec::new() }
     }
+
+    pub(crate) fn allows(&self, neighbour: &Name) -> bool {
+        self.neighbours.is_empty() || self.neighbours.contains(neighbour)
+    }
 }
 
 /// Everything about a node but its keys. `docs/configuration.md` explains each default.
@@ -88,7 +94,7 @@ pub struct Settings {
     pub allowed_paths: Vec<Vec<Name>>,
     /// How long a grandmaster uses one session key.
     pub session_lifetime: Span,
-    /// The most that the rates of any two clocks differ by, as a fraction.
+    /// The most that the rates of any two oscillators differ by, as a fraction.
     pub tolerance: f64,
     /// The most that any one oscillator's rate changes in a second, as a fraction.
     pub wander: f64,
@@ -127,19 +133,20 @@ impl Settings {
     }
 
     /// Between two neighbours, both oscillators wander.
-    pub(crate) fn link_wander(&self) -> f64 {
-        2.0 * self.wander
+    pub(crate) fn peer_bracket(&self) -> Bracket<Peer> {
+        Bracket::new(self.tolerance, 2.0 * self.wander)
     }
 
-    /// Against a grandmaster, so does its timescale as it follows its source.
-    pub(crate) fn master_wander(&self) -> f64 {
-        3.0 * self.wander
+    /// A grandmaster's timescale may, in following its source, differ from its oscillator by the
+    /// tolerance again, and wander by itself.
+    pub(crate) fn master_bracket(&self) -> Bracket<Master> {
+        Bracket::new(2.0 * self.tolerance, 3.0 * self.wander)
     }
 
     /// Short enough that, even at the full rate tolerance, three lost probes in a row leave the
     /// bound under `max_error`.
     pub(crate) fn probe_interval(&self) -> Span {
         let headroom = (self.max_error - self.max_path_delay).max(self.max_error / 2);
-        headroom.times(1.0 / (4.0 * self.tolerance)).clamp(Span::millis(250), Span::secs(4))
+        headroom.times(1.0 / (4.0 * 2.0 * self.tolerance)).clamp(Span::millis(250), Span::secs(4))
     }
 }

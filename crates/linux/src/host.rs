@@ -11,8 +11,11 @@ const QUICK: Span = Span::micros(1);
 const ATTEMPTS: usize = 4;
 /// The system clock's rate is measured over at least this long.
 const BASELINE: Span = Span::millis(100);
-/// How far its rate may be from what was last measured: the range of the kernel's frequency offset.
+/// How far its rate may stray from what was last measured without showing in its offset: the range
+/// of the kernel's frequency offset.
 const RATE_DOUBT: f64 = 500e-6;
+/// The fastest that the kernel slews, through the tick length.
+const MAX_SLEW: f64 = 0.11;
 
 fn read(clock: ClockId) -> Span {
     let time = clock_gettime(clock).expect("Linux always has these clocks");
@@ -54,69 +57,80 @@ impl HostReading {
     }
 }
 
-/// Changes when the system clock is stepped, and at no other time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct StepMark(Span);
+/// A moment, and what tells whether the system clock is stepped after it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    pub(crate) reading: HostReading,
+    /// `CLOCK_REALTIME` less `CLOCK_MONOTONIC`, which only a step changes.
+    stepped: Span,
+}
 
-impl StepMark {
-    /// The coarse clocks stand still between ticks, so their difference can be read exactly.
+impl Mark {
     pub(crate) fn now() -> Self {
+        let reading = HostReading::now();
+        // The coarse clocks stand still between ticks, so their difference can be read exactly.
         loop {
             let before = read(ClockId::CLOCK_MONOTONIC_COARSE);
             let system = read(ClockId::CLOCK_REALTIME_COARSE);
             if read(ClockId::CLOCK_MONOTONIC_COARSE) == before {
-                return Self(system - before);
+                return Self { reading, stepped: system - before };
             }
         }
+    }
+
+    /// How long has passed since `earlier`, and how much the system clock has gained in that time.
+    /// Nothing, if it was stepped.
+    fn since(&self, earlier: &Self) -> Option<(Span, Span)> {
+        let elapsed = self.reading.raw - earlier.reading.raw;
+        (self.stepped == earlier.stepped)
+            .then_some((elapsed, self.reading.system - earlier.reading.system - elapsed))
     }
 }
 
 /// Puts kernel timestamps on the raw clock.
 #[derive(Debug)]
 pub(crate) struct Converter {
-    anchor: (HostReading, StepMark),
+    anchor: Mark,
     /// How much faster the system clock has lately run than the raw one.
     rate: f64,
 }
 
 impl Converter {
     pub(crate) fn new() -> Self {
-        Self { anchor: (HostReading::now(), StepMark::now()), rate: 0.0 }
+        Self { anchor: Mark::now(), rate: 0.0 }
     }
 
-    /// `before` is from before the timestamp was taken. If the clock has been stepped since, there
-    /// is no telling on which side of the step that was, and the timestamp is lost.
+    /// The timestamp was taken between `before` and `now`. If the clock was stepped in that time,
+    /// there is no telling on which side of the step, and the timestamp is lost.
     pub(crate) fn convert(
         &mut self,
-        [secs, nanos]: [i64; 2],
-        before: StepMark,
+        system: Span,
+        before: &Mark,
+        now: &Mark,
     ) -> Option<HostReading> {
-        let (now, mark) = (HostReading::now(), StepMark::now());
-        self.convert_at(Span::secs(secs) + Span::nanos(nanos), now, mark).filter(|_| mark == before)
+        let rate = self.rate;
+        self.learn_rate(now);
+        let (elapsed, gained) = now.since(before)?;
+        let age = now.reading.system - system;
+        // A slew that has just begun or ended. All of it may have come after the timestamp.
+        let unexplained = (gained - elapsed.times(rate)).abs().min(age.times(2.0 * MAX_SLEW));
+        (age >= Span::ZERO).then(|| HostReading {
+            raw: now.reading.raw - age + age.times(rate / (1.0 + rate)),
+            system,
+            error: now.reading.error + age.times(RATE_DOUBT + rate.abs()) + unexplained,
+        })
     }
 
-    fn convert_at(
-        &mut self,
-        system: Span,
-        now: HostReading,
-        mark: StepMark,
-    ) -> Option<HostReading> {
-        let (anchor, anchor_mark) = self.anchor;
-        let elapsed = now.raw - anchor.raw;
-        if mark != anchor_mark || elapsed >= BASELINE {
-            let rate = (now.system - anchor.system - elapsed).as_secs_f64() / elapsed.as_secs_f64();
-            // chrony slews by up to a twelfth.
-            if mark == anchor_mark && rate.abs() < 0.11 {
-                self.rate = rate;
+    fn learn_rate(&mut self, now: &Mark) {
+        match now.since(&self.anchor) {
+            Some((elapsed, _)) if elapsed < BASELINE => return,
+            Some((elapsed, gained)) => {
+                self.rate =
+                    (gained.as_secs_f64() / elapsed.as_secs_f64()).clamp(-MAX_SLEW, MAX_SLEW)
             }
-            self.anchor = (now, mark);
+            None => {}
         }
-        let age = now.system - system;
-        (age >= Span::ZERO).then(|| HostReading {
-            raw: now.raw - age + age.times(self.rate / (1.0 + self.rate)),
-            system,
-            error: now.error + age.times(RATE_DOUBT + self.rate.abs()),
-        })
+        self.anchor = *now;
     }
 }
 
@@ -124,30 +138,39 @@ impl Converter {
 mod tests {
     use super::*;
 
-    /// The system clock runs 100 ppm fast.
-    fn host(millis: i64) -> HostReading {
-        HostReading {
-            raw: Span::millis(millis),
-            system: Span::secs(1_000) + Span::nanos(millis * 1_000_100),
-            error: Span::ZERO,
+    /// The system clock runs 100 ppm fast, and from 1.9 s on a twelfth faster still.
+    fn mark(millis: i64) -> Mark {
+        let slewed = Span::millis((millis - 1_900).max(0)) / 12;
+        let system = Span::secs(1_000) + Span::nanos(millis * 1_000_100) + slewed;
+        Mark {
+            reading: HostReading { raw: Span::millis(millis), system, error: Span::ZERO },
+            stepped: Span::ZERO,
         }
+    }
+
+    fn convert(stamp: i64, before: Mark, now: i64) -> Option<HostReading> {
+        let mut converter = Converter { anchor: mark(0), rate: 0.0 };
+        converter.learn_rate(&mark(500));
+        converter.convert(mark(stamp).reading.system, &before, &mark(now))
     }
 
     #[test]
     fn an_old_timestamp_is_carried_back_at_the_system_clocks_rate() {
-        let mark = StepMark(Span::ZERO);
-        let mut converter = Converter { anchor: (host(0), mark), rate: 0.0 };
-        let stamp = converter.convert_at(host(990).system, host(1_000), mark).unwrap();
-        assert!((stamp.raw - host(990).raw).abs() < Span::nanos(1));
+        let stamp = convert(990, mark(900), 1_000).unwrap();
+        assert!((stamp.raw - Span::millis(990)).abs() < Span::nanos(1));
         assert_eq!(stamp.error.as_nanos(), 6_000);
-        assert_eq!(converter.convert_at(host(1_001).system, host(1_000), mark), None);
     }
 
     #[test]
-    fn a_timestamp_from_before_a_step_is_dropped() {
-        let nanos = HostReading::now().system.as_nanos() as i64;
-        let (stamp, mark) = ([nanos / 1_000_000_000, nanos % 1_000_000_000], StepMark::now());
-        assert!(Converter::new().convert(stamp, mark).is_some());
-        assert!(Converter::new().convert(stamp, StepMark(mark.0 + Span::micros(1))).is_none());
+    fn the_error_covers_a_fast_slew_that_has_just_begun() {
+        let stamp = convert(1_901, mark(1_800), 1_902).unwrap();
+        let wrong_by = (stamp.raw - Span::millis(1_901)).abs();
+        assert!(wrong_by > Span::micros(80) && wrong_by <= stamp.error);
+    }
+
+    #[test]
+    fn a_timestamp_from_around_a_step_or_from_the_future_is_dropped() {
+        assert_eq!(convert(990, Mark { stepped: Span::nanos(1), ..mark(900) }, 1_000), None);
+        assert_eq!(convert(1_001, mark(900), 1_000), None);
     }
 }

@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use vouchtime_wire::{ETHERTYPE_PTP, MacAddr, PEER_DELAY_MULTICAST, PRIMARY_MULTICAST};
 
-use crate::host::{Converter, StepMark};
+use crate::host::{Converter, Mark};
 use crate::{HostReading, Interface, sys};
 
 const ETHERTYPE_VLAN: u16 = 0x8100;
@@ -39,7 +39,7 @@ pub struct Receiver {
     socket: AsyncFd<OwnedFd>,
     converter: Converter,
     /// From when the queue was last seen empty, so from before every frame that is in it.
-    drained: StepMark,
+    drained: Mark,
 }
 
 impl Receiver {
@@ -58,7 +58,7 @@ impl Receiver {
     }
 
     fn bind(index: u32, with_outgoing: bool) -> io::Result<Self> {
-        let (socket, drained) = (sys::packet_socket()?, StepMark::now());
+        let (socket, drained) = (sys::packet_socket()?, Mark::now());
         let fd = socket.as_fd();
         let mut program = ptp_filter(with_outgoing);
         let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
@@ -90,9 +90,9 @@ impl Receiver {
 fn read(
     fd: BorrowedFd<'_>,
     converter: &mut Converter,
-    drained: &mut StepMark,
+    drained: &mut Mark,
 ) -> io::Result<Option<Received>> {
-    let (mut buffer, mark) = ([0; MAX_FRAME_LEN], StepMark::now());
+    let (mut buffer, mark) = ([0; MAX_FRAME_LEN], Mark::now());
     let (length, ancillary) = match sys::receive(fd, &mut buffer, 0) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             *drained = mark;
@@ -100,7 +100,8 @@ fn read(
         }
         other => other?,
     };
-    let timestamp = ancillary.timestamp.and_then(|stamp| converter.convert(stamp, *drained));
+    let timestamp =
+        ancillary.timestamp.and_then(|stamp| converter.convert(stamp, drained, &Mark::now()));
     let mut frame = buffer[..length].to_vec();
     if let Some((protocol, control)) = ancillary.vlan.filter(|_| length >= ADDRESSES_LEN) {
         frame.splice(
@@ -160,8 +161,7 @@ struct SenderState<T> {
 struct Outstanding<T> {
     id: u32,
     token: T,
-    before: HostReading,
-    mark: StepMark,
+    before: Mark,
 }
 
 impl<T> Sender<T> {
@@ -187,8 +187,7 @@ impl<T> Sender<T> {
         let Some(token) = token else {
             return sys::send(self.socket.as_fd(), self.index, protocol, frame, 0);
         };
-        let (state, mark, before) =
-            (&mut *self.state.borrow_mut(), StepMark::now(), HostReading::now());
+        let (state, before) = (&mut *self.state.borrow_mut(), Mark::now());
         if let Err(error) = sys::send(
             self.socket.as_fd(),
             self.index,
@@ -204,7 +203,7 @@ impl<T> Sender<T> {
         if state.outstanding.len() == MAX_OUTSTANDING {
             state.outstanding.pop_front();
         }
-        state.outstanding.push_back(Outstanding { id: state.next_id, token, before, mark });
+        state.outstanding.push_back(Outstanding { id: state.next_id, token, before });
         state.next_id = state.next_id.wrapping_add(1);
         Ok(())
     }
@@ -228,10 +227,10 @@ impl<T> Sender<T> {
 impl<T> SenderState<T> {
     fn claim(&mut self, ancillary: &sys::Ancillary) -> Option<(T, HostReading)> {
         let index = self.outstanding.iter().position(|send| Some(send.id) == ancillary.id)?;
-        let (before, mark) = (self.outstanding[index].before, self.outstanding[index].mark);
-        let sent = self.converter.convert(ancillary.timestamp?, mark)?;
+        let before = self.outstanding[index].before;
+        let sent = self.converter.convert(ancillary.timestamp?, &before, &Mark::now())?;
         // An earlier time is a leftover from before the numbering restarted.
-        (sent.system >= before.system)
+        (sent.system >= before.reading.system)
             .then(|| Some((self.outstanding.remove(index)?.token, sent)))?
     }
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use libc::{c_int, c_uint, socklen_t};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use vouchtime_wire::Span;
 
 /// The variant whose times are 64 bits wide on every architecture. Linux 5.1 and later have it.
 pub(crate) const SO_TIMESTAMPING_NEW: c_int = 65;
@@ -98,8 +99,8 @@ pub(crate) fn send(
 /// What came with a message.
 #[derive(Debug, Default)]
 pub(crate) struct Ancillary {
-    /// The software timestamp: seconds and nanoseconds of `CLOCK_REALTIME`.
-    pub(crate) timestamp: Option<[i64; 2]>,
+    /// The software timestamp, on `CLOCK_REALTIME`.
+    pub(crate) timestamp: Option<Span>,
     /// The TPID and TCI of a tag that the kernel took out of the frame.
     pub(crate) vlan: Option<(u16, u16)>,
     /// Which send a transmit timestamp is for.
@@ -128,7 +129,9 @@ pub(crate) fn receive(
         while !header.is_null() {
             match ((*header).cmsg_level, (*header).cmsg_type) {
                 (libc::SOL_SOCKET, SO_TIMESTAMPING_NEW) => {
-                    found.timestamp = payload::<[i64; 2]>(header).filter(|time| *time != [0, 0]);
+                    found.timestamp = payload::<[i64; 2]>(header)
+                        .filter(|time| *time != [0, 0])
+                        .map(|[secs, nanos]| Span::secs(secs) + Span::nanos(nanos));
                 }
                 (libc::SOL_PACKET, libc::PACKET_AUXDATA) => {
                     found.vlan = payload::<libc::tpacket_auxdata>(header)

@@ -20,6 +20,10 @@ const NOISE_MEMORY: f64 = 32.0;
 const SCORE_MEMORY: f64 = 400.0;
 /// A variance, in units of a reading's, that stands for "unknown".
 const UNKNOWN: f64 = 1e7;
+/// An estimate that keeps being overruled loses its wrong rate over about so many seconds,
+const BEND_TIME: f64 = 30.0;
+/// but by no more than this at once, since one large correction says little about the rate.
+const MAX_BEND: f64 = 0.5e-6;
 const LEAST_NOISE: f64 = 1e-9;
 
 /// One filter. Offsets are in seconds from [`Filter::base`]; variances in units of a reading's.
@@ -109,8 +113,13 @@ impl Filter {
         self.base + (at - self.at).times(self.rate)
     }
 
-    pub(super) fn shift(&mut self, by: Span) {
-        self.base += by;
+    /// The offset at `at` is known to be wrong `by` this much. The rate that led there is suspect
+    /// too, and is bent the same way.
+    pub(super) fn overrule(&mut self, at: Instant<Local>, by: Span) {
+        let bend = (by.as_secs_f64() / BEND_TIME).clamp(-MAX_BEND, MAX_BEND);
+        self.bank.iter_mut().for_each(|kalman| kalman.rate += bend);
+        self.rate += bend;
+        self.base += by - (at - self.at).times(bend);
     }
 
     /// A reading from before the latest is ignored.

@@ -27,7 +27,7 @@ pub(crate) struct Syntony {
 
 impl Syntony {
     pub(crate) fn new(grandmaster: ClockIdentity, settings: &Settings) -> Self {
-        let bracket = Bracket::new(settings.tolerance, settings.master_wander());
+        let bracket = settings.master_bracket();
         Self { grandmaster, timescale: None, filter: None, bracket }
     }
 
@@ -81,7 +81,7 @@ impl Syntony {
     /// Moves the estimate into `limits` for good, so that it does not spring back as they widen.
     pub(crate) fn confine(&mut self, at: Instant<Local>, limits: Interval<Instant<Master>>) {
         if let (Some(time), Some(filter)) = (self.time(at), &mut self.filter) {
-            filter.shift(limits.nearest(time) - time);
+            filter.overrule(at, limits.nearest(time) - time);
         }
     }
 

@@ -18,14 +18,16 @@ use self::delay::{Exchange, MeanDelay};
 pub(crate) use self::neighbour::Neighbour;
 use self::request::{Request, Signed};
 pub(crate) use self::responder::Answer;
-use crate::Notice;
 use crate::budget::Budget;
 use crate::context::{Context, Purpose};
 use crate::estimate::remember;
 use crate::refusal::Refusal;
+use crate::{Notice, PortSettings};
 
 /// The most responders that a port knows. A shared switch has several.
 const MAX_PEERS: usize = 64;
+/// So that one stolen key cannot fill the table.
+const MAX_PORTS_OF_A_PEER: usize = 4;
 /// Requests whose answers still count.
 const MAX_REQUESTS: usize = 4;
 /// A peer is forgotten after so many intervals of silence.
@@ -224,9 +226,13 @@ impl Link {
         let Signed { port, member, proof } = signed;
         self.neighbours
             .retain(|neighbour| neighbour.port != port || neighbour.epoch == proof.epoch);
+        let same_clock =
+            self.neighbours.iter().filter(|neighbour| neighbour.port.clock == port.clock).count();
         let index = match self.neighbours.iter().position(|neighbour| neighbour.port == port) {
             Some(index) => index,
-            None if self.neighbours.len() == MAX_PEERS => return Err(Reason::OverBudget.into()),
+            None if self.neighbours.len() == MAX_PEERS || same_clock >= MAX_PORTS_OF_A_PEER => {
+                return Err(Reason::OverBudget.into());
+            }
             None => {
                 cx.notice(Notice::Neighbour { port: self.port, name: member.name.clone() });
                 self.neighbours.push(Neighbour::new(cx, port, member.clone(), proof.epoch));
@@ -246,6 +252,13 @@ impl Link {
 
     pub(crate) fn has_neighbour(&self) -> bool {
         !self.neighbours.is_empty()
+    }
+
+    /// Whether some neighbour's Sync could pass here.
+    pub(crate) fn has_viable_neighbour(&self, port: &PortSettings) -> bool {
+        self.neighbours
+            .iter()
+            .any(|neighbour| !neighbour.too_slow && port.allows(&neighbour.member.name))
     }
 
     pub(crate) fn sole_neighbour(&self) -> Option<Name> {

@@ -20,12 +20,12 @@ pub(crate) struct Neighbour {
     clock: Bracket<Peer>,
     delay: MeanDelay,
     /// The latest exchange was over the limit.
-    too_slow: bool,
+    pub(super) too_slow: bool,
 }
 
 impl Neighbour {
     pub(super) fn new(cx: &Context, port: PortIdentity, member: Arc<Member>, epoch: u64) -> Self {
-        let clock = Bracket::new(cx.settings.tolerance, cx.settings.link_wander());
+        let clock = cx.settings.peer_bracket();
         Self {
             port,
             epoch,

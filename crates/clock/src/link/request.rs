@@ -26,8 +26,6 @@ struct Response {
     /// From the standard fields, for plain use only.
     request_received: Option<Instant<Peer>>,
     correction: Option<Span>,
-    used_plain: bool,
-    used_signed: bool,
 }
 
 pub(super) struct Request {
@@ -38,6 +36,10 @@ pub(super) struct Request {
     /// When each responder's standard fields say that its response left.
     plain: Vec<(PortIdentity, Instant<Peer>)>,
     signed: Vec<Signed>,
+    /// Responders whose exchange has been used. A late copy of the request draws a second answer,
+    /// which would measure the copy's delay.
+    done_plain: Vec<PortIdentity>,
+    done_signed: Vec<PortIdentity>,
 }
 
 impl Request {
@@ -49,6 +51,8 @@ impl Request {
             responses: Vec::new(),
             plain: Vec::new(),
             signed: Vec::new(),
+            done_plain: Vec::new(),
+            done_signed: Vec::new(),
         }
     }
 
@@ -69,15 +73,7 @@ impl Request {
         }
         let (request_received, correction) =
             (body.timestamp.instant(), message.header.correction.span());
-        self.responses.push(Response {
-            port,
-            nonce,
-            received,
-            request_received,
-            correction,
-            used_plain: false,
-            used_signed: false,
-        });
+        self.responses.push(Response { port, nonce, received, request_received, correction });
         if !message.header.flags.contains(Flags::TWO_STEP) {
             // A one-step responder states its whole turnaround as the correction.
             self.add_plain(port, request_received);
@@ -114,43 +110,51 @@ impl Request {
     /// Whether a responder has signed for a Pdelay_Resp, and only others came in its name. Ask once
     /// the answers have had time to come: a duplicated request is honestly answered twice.
     pub(super) fn had_false_response(&self) -> bool {
-        self.signed.iter().any(|signed| {
+        self.signed.iter().filter(|signed| !self.done_signed.contains(&signed.port)).any(|signed| {
             let own = || self.responses.iter().filter(|response| response.port == signed.port);
             own().next().is_some()
-                && own().all(|response| {
-                    !response.used_signed && response.nonce != Some(signed.proof.response_nonce)
-                })
+                && own().all(|response| response.nonce != Some(signed.proof.response_nonce))
         })
     }
 
     /// An exchange that is complete by its standard fields, and its responder.
     pub(super) fn next_plain(&mut self) -> Option<(PortIdentity, Exchange)> {
         let sent = self.sent?;
-        self.responses.iter_mut().filter(|response| !response.used_plain).find_map(|response| {
-            let &(port, response_sent) =
-                self.plain.iter().find(|(port, _)| *port == response.port)?;
-            let remote = (response.request_received?, response_sent + response.correction?);
-            response.used_plain = true;
-            Some((port, exchange(sent, response.received, remote, Span::ZERO)))
-        })
+        let found = self
+            .responses
+            .iter()
+            .filter(|response| !self.done_plain.contains(&response.port))
+            .find_map(|response| {
+                let &(port, response_sent) =
+                    self.plain.iter().find(|(port, _)| *port == response.port)?;
+                let remote = (response.request_received?, response_sent + response.correction?);
+                Some((port, exchange(sent, response.received, remote, Span::ZERO)))
+            })?;
+        self.done_plain.push(found.0);
+        Some(found)
     }
 
     /// An exchange that is complete by its signed fields, and who vouches for it.
     pub(super) fn next_signed(&mut self) -> Option<(Signed, Exchange)> {
         let sent = self.sent?;
-        self.responses.iter_mut().filter(|response| !response.used_signed).find_map(|response| {
-            let is_its_own = |s: &Signed| {
-                (s.port, Some(s.proof.response_nonce)) == (response.port, response.nonce)
-            };
-            let signed = self.signed.swap_remove(self.signed.iter().position(is_its_own)?);
-            let proof = signed.proof;
-            let remote = (proof.request_received.instant()?, proof.response_sent.instant()?);
-            response.used_signed = true;
-            Some((
-                signed,
-                exchange(sent, response.received, remote, Span::nanos(proof.error_ns.into())),
-            ))
-        })
+        let found = self
+            .responses
+            .iter()
+            .filter(|response| !self.done_signed.contains(&response.port))
+            .find_map(|response| {
+                let is_its_own = |s: &Signed| {
+                    (s.port, Some(s.proof.response_nonce)) == (response.port, response.nonce)
+                };
+                let signed = self.signed.swap_remove(self.signed.iter().position(is_its_own)?);
+                let proof = signed.proof;
+                let remote = (proof.request_received.instant()?, proof.response_sent.instant()?);
+                Some((
+                    signed,
+                    exchange(sent, response.received, remote, Span::nanos(proof.error_ns.into())),
+                ))
+            })?;
+        self.done_signed.push(found.0.port);
+        Some(found)
     }
 }
 

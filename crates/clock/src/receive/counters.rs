@@ -52,9 +52,13 @@ impl Counters {
         }
     }
 
-    /// Raises the port's floor to a fresh counter. Returns whether no port has had it before.
-    pub(super) fn accept(&mut self, port: usize, counter: u64, now: Instant<Local>) -> bool {
+    /// Raises the port's floor to a fresh counter.
+    pub(super) fn accept(&mut self, port: usize, counter: u64, now: Instant<Local>) {
         self.accepted.insert(port, Floor { counter, raised: now });
+    }
+
+    /// True only once for a counter, whichever port asks.
+    pub(super) fn claim(&mut self, counter: u64) -> bool {
         let is_first = counter > self.highest;
         self.highest = self.highest.max(counter);
         is_first
@@ -76,13 +80,16 @@ mod tests {
     #[test]
     fn each_port_has_its_own_floor_and_one_port_is_first() {
         let (mut counters, interval) = (Counters::default(), Span::millis(125));
-        assert!(counters.accept(0, 100, at(0)));
+        counters.accept(0, 100, at(0));
         assert_eq!(counters.age(0, 101, interval, at(1)), Ok(Age::Fresh));
         assert_eq!(counters.age(0, 100, interval, at(1)), Ok(Age::Recent));
         assert_eq!(counters.age(0, 100, interval, at(1_000)), Err(Reason::Replayed));
         assert_eq!(counters.age(0, 92, interval, at(1)), Err(Reason::Replayed));
         assert_eq!(counters.age(1, 100, interval, at(1)), Ok(Age::Fresh));
-        assert!(!counters.accept(1, 100, at(1)));
+        assert_eq!(
+            [100, 100, 99, 101].map(|counter| counters.claim(counter)),
+            [true, false, false, true]
+        );
     }
 
     #[test]

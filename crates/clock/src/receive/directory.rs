@@ -51,9 +51,14 @@ impl Directory {
 
         let source_error = i64::try_from(proof.source_error_ns).ok().map(Span::nanos);
         let announced = Announced::new(message, source_error, now).ok_or(Reason::Malformed)?;
+        if self.session(clock, proof.session).is_none() {
+            // A new session may mean that a neighbour has restarted, with a new clock.
+            port.link.hurry();
+        }
         let source = self.source_for(signer, now);
         let session = source.learn(cx, signer, port.index);
-        let is_first = session.announces.accept(port.index, proof.counter, now);
+        session.announces.accept(port.index, proof.counter, now);
+        let is_first = session.announces.claim(proof.counter);
         if is_first {
             session.announced = Some((proof.counter, announced));
             for verified in &offered {
@@ -116,7 +121,8 @@ impl Directory {
         let now = cx.local();
         // A node that has just started waits for an Announce, and then for its probe.
         let grace = Span::from_log_secs(cx.settings.log_announce_interval) * 2 + Span::millis(500);
-        let mut not_yet = |reason| port.patience.refuse(reason, id, grace, now);
+        // The sender chooses the ids, so it must not get a fresh grace for each.
+        let mut not_yet = |reason| port.patience.refuse(reason, grace, now);
         let Some((source, session)) =
             self.source(clock).and_then(|source| Some((source, source.session(id)?)))
         else {
@@ -147,10 +153,9 @@ impl Directory {
         Some((session.verified.record().timescale, source.time(at)?))
     }
 
-    /// What probes have proved of this timescale, if it is still the grandmaster's.
-    pub(crate) fn bracket(&self, clock: ClockIdentity, timescale: u64) -> Option<&Bracket<Master>> {
-        let (current, bracket) = self.source(clock)?.proven.as_ref()?;
-        (*current == timescale).then_some(bracket)
+    /// A grandmaster's timescale as of the latest probe, and what probes have proved of it.
+    pub(crate) fn proven(&self, clock: ClockIdentity) -> Option<&(u64, Bracket<Master>)> {
+        self.source(clock)?.proven.as_ref()
     }
 
     /// The best grandmaster that has answered our probes.
@@ -162,7 +167,7 @@ impl Directory {
 
     /// The port toward a session's grandmaster.
     pub(crate) fn route(&self, clock: ClockIdentity, id: SessionId) -> Option<usize> {
-        self.session(clock, id).map(|session| session.route)
+        self.source(clock)?.route(id)
     }
 
     pub(crate) fn deadline(&self, now: Instant<Local>) -> Option<Instant<Local>> {

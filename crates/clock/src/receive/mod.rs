@@ -69,7 +69,7 @@ pub(crate) type Complete = (Arrival, Option<Vouched>);
 
 /// A Sync that was stored.
 pub(crate) struct Admitted {
-    /// No other port has had it, as far as its counter tells.
+    /// It is the copy to pass on, as far as its counter tells.
     pub(crate) is_first: bool,
     pub(crate) is_verified: bool,
     pub(crate) complete: Option<Complete>,
@@ -119,9 +119,12 @@ fn check_sync(
     if !port.link.has_neighbour() {
         // Without one the Follow_Up cannot pass, and a forwarded Sync would alarm the next node.
         port.link.hurry();
-        return Err(port.patience.refuse(Reason::NoPeerDelay, [0; 8], NEIGHBOUR_GRACE, now));
+        return Err(port.patience.refuse(Reason::NoPeerDelay, NEIGHBOUR_GRACE, now));
     }
-    Ok((signed, session.syncs.accept(port.index, proof.counter, now)))
+    session.syncs.accept(port.index, proof.counter, now);
+    // In a ring, a copy that is bound to fail must not take the place of one that is not.
+    let is_viable = port.link.has_viable_neighbour(&cx.settings.ports[port.index]);
+    Ok((signed, is_viable && session.syncs.claim(proof.counter)))
 }
 
 /// Takes in a Follow_Up of our domain.
@@ -156,9 +159,12 @@ fn check_follow_up(
 ) -> Result<Sealed, Refusal> {
     let (now, key) = (cx.local(), Key::of(&message.header));
     let Chain { origin, .. } = security.verifier.read(message)?;
-    let is_awaited = port.pairing.has_sync(key, origin.session, origin.counter);
+    let awaited = port.pairing.signed_sync(key).map(|sync| (sync.session, sync.counter));
+    if awaited.is_some_and(|awaited| awaited != (origin.session, origin.counter)) {
+        return Err(Reason::SyncMismatch.into());
+    }
     let mut age = Age::Fresh;
-    if !is_awaited {
+    if awaited.is_none() {
         let session =
             directory.live_session(cx, port, message.header.source.clock, origin.session)?;
         let interval = Span::from_log_secs(message.header.log_interval);
@@ -202,16 +208,9 @@ fn check_pair(
     let (timescale, time) = directory.proven_time(sync, received.local).ok_or(Refusal::Quiet)?;
     let Some(neighbour) = port.link.sealer(&sealed.seal) else {
         port.link.hurry();
-        let subject = sealed.seal.egress.clock.0;
-        return Err(port.patience.refuse(
-            Reason::NotNeighbour,
-            subject,
-            NEIGHBOUR_GRACE,
-            cx.local(),
-        ));
+        return Err(port.patience.refuse(Reason::NotNeighbour, NEIGHBOUR_GRACE, cx.local()));
     };
-    let allowed = &cx.settings.ports[port.index].neighbours;
-    if !allowed.is_empty() && !allowed.contains(&sealed.sealer.name) {
+    if !cx.settings.ports[port.index].allows(&sealed.sealer.name) {
         return Err(Reason::NeighbourNotAllowed.into());
     }
     // Peer delay was provisional: there may have been no time to judge its key by.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use vouchtime_auth::{Sealed, SignedSync};
-use vouchtime_wire::record::{Origin, Seal, SessionId};
+use vouchtime_wire::record::{Origin, Seal};
 use vouchtime_wire::{
     Body, Flags, Header, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span,
 };
@@ -123,10 +123,9 @@ impl Pairing {
         entry.take_pair()
     }
 
-    /// Whether this very Sync has been stored.
-    pub(super) fn has_sync(&self, key: Key, session: SessionId, counter: u64) -> bool {
-        let proof = self.find(key).and_then(|index| self.entries[index].sync?.proof);
-        proof.is_some_and(|proof| (proof.session, proof.counter) == (session, counter))
+    /// The verified Sync that is stored under this key.
+    pub(super) fn signed_sync(&self, key: Key) -> Option<SignedSync> {
+        self.entries[self.find(key)?].sync?.proof
     }
 
     /// Whether the same port has sealed something else for the same Sync.

@@ -54,6 +54,7 @@ pub(super) struct Session {
     pub(super) verified: VerifiedSession,
     /// The port toward its grandmaster.
     pub(super) route: usize,
+    pub(super) learned: Instant<Local>,
     /// It is worth probing until the last Announce that carried it times out.
     pub(super) offered_until: Instant<Local>,
     /// When it last answered a probe.
@@ -71,6 +72,7 @@ impl Session {
         Self {
             verified,
             route,
+            learned: now,
             offered_until: now,
             confirmed: None,
             ended: None,

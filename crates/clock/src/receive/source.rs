@@ -86,6 +86,13 @@ impl Source {
             .max_by_key(|announced| announced.expires)
     }
 
+    /// The port toward the grandmaster for a probe of this session. One that we never heard of
+    /// goes the way of the latest, so that the grandmaster can disown it.
+    pub(super) fn route(&self, id: SessionId) -> Option<usize> {
+        let latest = || self.sessions.iter().max_by_key(|session| session.confirmed);
+        self.session(id).or_else(latest).map(|session| session.route)
+    }
+
     /// For choosing which grandmaster to forget.
     pub(super) fn last_confirmed(&self) -> Option<Instant<Local>> {
         self.sessions.iter().filter_map(|session| session.confirmed).max()
@@ -131,15 +138,19 @@ impl Source {
         let is_new =
             self.proven.as_ref().is_none_or(|(timescale, _)| *timescale != record.timescale);
         self.proven.take_if(|_| is_new);
-        let fresh =
-            || (record.timescale, Bracket::new(cx.settings.tolerance, cx.settings.master_wander()));
+        let fresh = || (record.timescale, cx.settings.master_bracket());
         let observed = self.proven.get_or_insert_with(fresh).1.observe_round_trip(trip);
         if observed == Observed::Impossible {
             return Err(self.blame_path(Reason::ProbeContradiction).into());
         }
 
         // A grandmaster serves one timescale, and answers by the session asked for if it has it.
-        for other in self.sessions.iter_mut().filter(|other| other.id() != record.id()) {
+        // The reply says nothing of a session that may be younger than the request.
+        for other in self
+            .sessions
+            .iter_mut()
+            .filter(|other| other.id() != record.id() && other.learned <= sent)
+        {
             if other.verified.record().timescale != record.timescale
                 || other.id() == reply.request.session
             {
@@ -147,6 +158,7 @@ impl Source {
             }
         }
         let session = self.learn(cx, verified, port);
+        session.ended = None;
         session.syncs.probed(reply.sync_counter, now);
         session.announces.probed(reply.announce_counter, now);
         if session.confirmed.replace(now).is_none() {

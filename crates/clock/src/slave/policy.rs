@@ -52,14 +52,17 @@ impl Sample {
         let master = checked.departure + link.value;
         let outsider = checked.bound + link.error + received.error;
 
-        let bracket = directory.bracket(clock, *timescale).ok_or(Refusal::Quiet)?;
+        let (_, bracket) = directory
+            .proven(clock)
+            .filter(|(proven, _)| proven == timescale)
+            .ok_or(Refusal::Quiet)?;
         let limits = bracket.reading(received.local).ok_or(Refusal::Quiet)?.widen(received.error);
         if !limits.contains(master) {
             // Noise within the chain's own bound can do this to an honest path, now and then.
             let is_within_its_bound =
                 Interval::point(master).widen(outsider).intersect(limits).is_some();
             if is_within_its_bound
-                && port.patience.refuse(Reason::OutsideBracket, clock.0, BRACKET_GRACE, cx.local())
+                && port.patience.refuse(Reason::OutsideBracket, BRACKET_GRACE, cx.local())
                     == Refusal::Quiet
             {
                 return Err(Refusal::Quiet);
@@ -97,7 +100,7 @@ impl Sample {
         let Some(link_delay) = port.link.plain_delay(cx.local()) else {
             port.link.hurry();
             let grace = Span::from_log_secs(cx.settings.log_pdelay_interval) * 3;
-            return Err(port.patience.refuse(Reason::NoPeerDelay, [1; 8], grace, cx.local()));
+            return Err(port.patience.refuse(Reason::NoPeerDelay, grace, cx.local()));
         };
         let master = arrival.plain_departure().ok_or(Reason::CorrectionLimit)? + link_delay;
         Ok(Self::new(arrival, announced, announced.data.grandmaster.into(), master, link_delay))

@@ -25,10 +25,13 @@ pub(super) struct Servo {
     /// What probes have proved, if the latest sample was verified. It is a copy, because it must
     /// outlive the grandmaster's change to another timescale.
     proven: Option<(u64, Bracket<Master>)>,
+    /// The bracket of the timescale that the grandmaster has changed to, until a sample of it comes.
+    successor: Option<Bracket<Master>>,
     last_sample: Instant<Local>,
     /// The clock has been brought to this timescale.
     has_locked: bool,
-    may_step: bool,
+    /// The grandmaster's rate when the clock was last steered; none before the first time.
+    rate: Option<f64>,
 }
 
 impl Servo {
@@ -38,9 +41,10 @@ impl Servo {
             grandmaster: first.measurement().grandmaster.clone(),
             utc_offset: first.utc_offset(),
             proven: None,
+            successor: None,
             last_sample: cx.local(),
             has_locked: false,
-            may_step: true,
+            rate: None,
         }
     }
 
@@ -59,17 +63,17 @@ impl Servo {
         }
         let bound = measurement.voucher.as_ref().map(|voucher| voucher.bounds.outsider);
         self.syntony.observe(measurement.received.local, measurement.master, bound);
-        self.grandmaster = measurement.grandmaster.clone();
+        (self.grandmaster, self.successor) = (measurement.grandmaster.clone(), None);
         (self.utc_offset, self.proven, self.last_sample) =
             (sample.utc_offset(), sample.proven().cloned(), cx.local());
     }
 
-    /// Probes that are answered while Syncs are not still narrow the bracket.
+    /// Probes that are answered while Syncs are not still tell of the grandmaster's time.
     pub(super) fn refresh_bracket(&mut self, directory: &Directory) {
-        if let Some((timescale, bracket)) = &mut self.proven
-            && let Some(latest) = directory.bracket(self.syntony.grandmaster, *timescale)
-        {
-            bracket.clone_from(latest);
+        match (&mut self.proven, directory.proven(self.syntony.grandmaster)) {
+            (Some(own), Some(latest)) if own.0 == latest.0 => own.clone_from(latest),
+            (Some(_), Some((_, bracket))) => self.successor = Some(bracket.clone()),
+            _ => {}
         }
     }
 
@@ -83,7 +87,7 @@ impl Servo {
         let Some(target) =
             self.syntony.time(now).filter(|_| self.syntony.readings() >= FIRST_SAMPLES)
         else {
-            return;
+            return self.rest(cx);
         };
         if !cx.settings.steer {
             self.has_locked = true;
@@ -95,46 +99,46 @@ impl Servo {
             None => (clock - target).abs() > cx.settings.max_error,
         };
         let mut error = clock - target;
-        if error.abs() > cx.settings.step_threshold && (self.may_step || is_provably_wrong) {
+        if error.abs() > cx.settings.step_threshold && (self.rate.is_none() || is_provably_wrong) {
             cx.events.push_back(Event::Adjust(Adjustment::Step(-error)));
             (cx.now.wall, error) = (cx.now.wall - error, Span::ZERO);
         }
-        self.may_step = false;
         self.has_locked |= error.abs() <= cx.settings.step_threshold;
-        self.slew(cx, error);
+        let rate = *self.rate.insert(self.syntony.rate(now));
+        self.set_frequency(cx, rate - error.as_secs_f64() / SLEW_TIME.as_secs_f64());
     }
 
-    /// Leaves a clock that has been steered at the grandmaster's rate.
+    /// Ends any slew, and leaves a clock that has been steered at the grandmaster's rate.
     pub(super) fn rest(&self, cx: &mut Context) {
-        if !self.may_step {
-            self.slew(cx, Span::ZERO);
+        if let Some(rate) = self.rate {
+            self.set_frequency(cx, rate);
         }
     }
 
-    fn slew(&self, cx: &mut Context, error: Span) {
-        let now = cx.local();
-        let wanted = self.syntony.rate(now) - error.as_secs_f64() / SLEW_TIME.as_secs_f64();
-        let allowed = self
-            .proven
-            .as_ref()
-            .map_or(wanted, |(_, bracket)| bracket.rate(now, Span::ZERO).nearest(wanted));
+    fn set_frequency(&self, cx: &mut Context, wanted: f64) {
+        let probed = self.proven.as_ref().map(|(_, bracket)| bracket.rate(cx.local(), Span::ZERO));
+        let allowed = probed.map_or(wanted, |rates| rates.nearest(wanted));
         cx.events.push_back(Event::Adjust(Adjustment::Frequency(
             allowed.clamp(-MAX_FREQUENCY, MAX_FREQUENCY),
         )));
+    }
+
+    /// How far `time` can be from the grandmaster's.
+    fn bounds(&self, time: Instant<Master>, now: Reading) -> Option<Bounds> {
+        let distance = |limits: Interval<Instant<Master>>| limits.far_end(time) + now.error;
+        let insider = distance(self.limits(now.local)?);
+        // In holdover the probes may well be the fresher, and they hold against outsiders too.
+        let outsider = distance(self.syntony.limits(now.local)?).min(insider);
+        let successor = self.successor.as_ref().and_then(|bracket| bracket.reading(now.local));
+        let at_least = successor.map_or(Span::ZERO, distance);
+        Some(Bounds { outsider: outsider.max(at_least), insider: insider.max(at_least) })
     }
 
     /// `patience` is how long after a sample holdover begins.
     pub(super) fn status(&self, settings: &Settings, now: Reading, patience: Span) -> Status {
         let time =
             if settings.steer { Some(self.clock(now)) } else { self.syntony.time(now.local) };
-        let bounds = time.zip(self.limits(now.local)).zip(self.syntony.limits(now.local)).map(
-            |((time, insider), outsider)| {
-                let (outsider, insider) =
-                    (outsider.far_end(time) + now.error, insider.far_end(time) + now.error);
-                // In holdover the probes may well be the fresher, and they hold against outsiders too.
-                Bounds { outsider: outsider.min(insider), insider }
-            },
-        );
+        let bounds = time.and_then(|time| self.bounds(time, now));
         let silence = now.local - self.last_sample;
         let worst = bounds.map_or(silence.times(settings.tolerance), |bounds| bounds.insider);
         let state = match (self.has_locked, silence > patience) {

@@ -181,6 +181,7 @@ impl TransparentClock {
         directory: &Directory,
         port: &mut Port,
         message: &Message,
+        is_other_vlan: bool,
     ) -> Result<(), Refusal> {
         if let (Some(security), Body::Signaling(target)) = (cx.security.clone(), message.body) {
             if let Ok(request) = security.verifier.read::<ProbeRequest>(message) {
@@ -196,6 +197,10 @@ impl TransparentClock {
                 self.relay.probe_reply(cx, port.index, message, reply.request);
                 return Ok(());
             }
+        }
+        // It would leave with our tag, and nothing vouches that it belongs in our VLAN.
+        if is_other_vlan {
+            return Err(Reason::WrongVlan.into());
         }
         port.forwards.spend(cx.local())?;
         self.relay.flood(cx, port.index, own_envelope(cx), message);

@@ -1,0 +1,235 @@
+//! `site init`, `check`, and what a daemon says when it cannot start.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+use vouchtime_auth::{AuthorityKey, Member, Roster};
+
+use crate::harness::*;
+
+const SLAVE: &str = env!("CARGO_BIN_EXE_vouchtime-slave");
+const INIT: &str = "site init . --grandmaster gm --transparent-clock tc1 --slave pmu1";
+
+fn site() -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    stdout(&vouchtime(INIT, dir.path()));
+    dir
+}
+
+/// A daemon in an empty network of its own, where it has no power over the host's clock.
+fn contained(namespaces: &str, program: &str, arguments: &str, dir: &Path) -> Command {
+    let mut command = Command::new("unshare");
+    command.args(namespaces.split(' ')).arg(program).args(arguments.split(' ')).current_dir(dir);
+    command
+}
+
+fn slave_fails(arguments: &str, dir: &Path) -> String {
+    failure(&contained("--map-root-user --net", SLAVE, arguments, dir).output().unwrap())
+}
+
+fn edit(path: &Path, from: &str, to: &str) {
+    let text = fs::read_to_string(path).unwrap();
+    assert!(text.contains(from));
+    fs::write(path, text.replacen(from, to, 1)).unwrap();
+}
+
+#[test]
+fn each_folder_of_a_new_site_is_valid_wherever_it_is_copied() {
+    let (site, elsewhere) = (site(), tempfile::tempdir().unwrap());
+    for node in ["gm", "tc1", "pmu1"] {
+        fs::rename(site.path().join(node), elsewhere.path().join(node)).unwrap();
+        let output = vouchtime(&format!("check {node}/node.toml"), elsewhere.path());
+        assert!(stdout(&output).contains(&format!(" {node} of site ")) && output.stderr.is_empty());
+        let mode = fs::metadata(elsewhere.path().join(node).join("node.key"))
+            .unwrap()
+            .permissions()
+            .mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn site_init_never_overwrites_keys() {
+    let site = site();
+    let keys =
+        || ["authority.key", "gm/node.key"].map(|path| fs::read(site.path().join(path)).ok());
+    let before = keys();
+    assert!(failure(&vouchtime(INIT, site.path())).contains("never overwritten"));
+    assert_eq!(keys(), before);
+    // Not even when the authority's key has been taken offline.
+    for file in ["authority.key", "authority.pub", "roster.toml"] {
+        fs::remove_file(site.path().join(file)).unwrap();
+    }
+    assert!(failure(&vouchtime(INIT, site.path())).contains("./gm exists"));
+    assert_eq!(keys(), [None, before[1].clone()]);
+    assert!(
+        failure(&vouchtime("site init new --grandmaster a --slave A", site.path()))
+            .contains("is taken")
+    );
+}
+
+#[test]
+fn every_default_in_the_examples_comments_is_a_valid_setting() {
+    let site = site();
+    for node in ["gm", "tc1", "pmu1"] {
+        let path = site.path().join(node).join("node.toml");
+        let uncomment = |line: &str| {
+            let setting =
+                line.strip_prefix("# ").filter(|rest| rest.split(' ').nth(1) == Some("="));
+            format!("{}\n", setting.unwrap_or(line))
+        };
+        let text: String = fs::read_to_string(&path).unwrap().lines().map(uncomment).collect();
+        assert!(text.contains("\nmode = \"inline-bls\""));
+        fs::write(&path, text).unwrap();
+        stdout(&vouchtime(&format!("check {node}/node.toml"), site.path()));
+    }
+}
+
+#[test]
+fn a_mistyped_key_or_value_is_shown_with_its_line_and_what_was_expected() {
+    let cases = [
+        ("# policy = \"enforce\"", "polcy = \"enforce\"", "expected one of `mode`, `policy`"),
+        ("# policy = \"enforce\"", "policy = \"enforse\"", "expected enforce, monitor"),
+        ("# domain = 0", "domain = 256", "expected a whole number from 0 to 255"),
+        ("# vlan = \"none\"", "vlan = 4095", "expected a VLAN id from 0 to 4094"),
+        ("# max-error = \"100ms\"", "max-error = 100", "with its unit"),
+        ("# steer = \"auto\"", "steer = auto", "must be quoted"),
+        ("format = 1", "format = 2", "expected 1"),
+    ];
+    for (from, to, expected) in cases {
+        let site = site();
+        let path = site.path().join("pmu1/node.toml");
+        let line =
+            1 + fs::read_to_string(&path).unwrap().lines().position(|line| line == from).unwrap();
+        edit(&path, from, to);
+        let message = failure(&vouchtime("check pmu1/node.toml", site.path()));
+        assert!(
+            [&format!("pmu1/node.toml:{line}:"), to, expected]
+                .iter()
+                .all(|part| message.contains(part)),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn an_override_is_checked_like_the_file_and_a_value_outside_the_profile_only_warns() {
+    let site = site();
+    let check =
+        |assignment| vouchtime(&format!("check pmu1/node.toml --set {assignment}"), site.path());
+    assert!(
+        failure(&check("clock.steer=nome"))
+            .contains("--set clock.steer=nome: \"nome\" is not a choice")
+    );
+    assert!(failure(&check("clock.stear=none")).contains("unknown field `stear`"));
+    assert!(
+        failure(&check("port.0.neighbours=[\"tc9\"]"))
+            .contains("pins tc9, which is not in the roster")
+    );
+    assert!(
+        failure(&check("node.role=grandmaster"))
+            .contains("does not allow pmu1 to be a grandmaster")
+    );
+    stdout(&check("security.max-link-delay=250us"));
+    let fast = check("ptp.log-sync-interval=-3");
+    stdout(&fast);
+    assert!(String::from_utf8_lossy(&fast.stderr).contains("outside profile iec-61850-9-3"));
+}
+
+#[test]
+fn a_key_file_given_as_a_configuration_is_not_shown() {
+    let site = site();
+    let secrets = fs::read_to_string(site.path().join("gm/node.key")).unwrap();
+    let message = failure(&vouchtime("check gm/node.key", site.path()));
+    assert!(
+        secrets.split('"').skip(1).step_by(2).all(|secret| !message.contains(&secret[..8])),
+        "{message}"
+    );
+}
+
+#[test]
+fn what_a_daemon_lacks_is_named_with_the_command_that_mends_it() {
+    let site = site();
+    let (dir, start) = (site.path(), "--config pmu1/node.toml -i lo");
+    assert!(
+        slave_fails("--config pmu1/node.toml -i eth7", dir)
+            .contains("no interface \"eth7\": choose from those of `ip link` (lo")
+    );
+    assert!(
+        slave_fails("--config gm/node.toml", dir).contains("run vouchtime-grandmaster with it")
+    );
+    let steering = slave_fails(&format!("{start} --set clock.steer=system"), dir);
+    assert!(
+        steering.contains("CAP_SYS_TIME: run `sudo setcap cap_net_raw,cap_sys_time+ep /"),
+        "{steering}"
+    );
+    // Not being root in its namespaces, it has no capabilities.
+    let socket = failure(&contained("--user --net", SLAVE, start, dir).output().unwrap());
+    assert!(socket.contains("CAP_NET_RAW: run `sudo setcap cap_net_raw"), "{socket}");
+    fs::remove_file(dir.join("pmu1/node.key")).unwrap();
+    let key = slave_fails(start, dir);
+    assert!(
+        key.contains("key file pmu1/node.key does not exist")
+            && key.contains("`vouchtime site init"),
+        "{key}"
+    );
+}
+
+#[test]
+fn a_roster_that_is_older_edited_or_another_sites_is_refused() {
+    let (site, other) = (site(), site());
+    let (dir, roster) = (site.path(), site.path().join("pmu1/roster.toml"));
+    let authority = AuthorityKey::load(&dir.join("authority.key")).unwrap();
+    let first = Roster::load(&roster, authority.public()).unwrap();
+    let members = first.members().iter().map(|member| Member::clone(member)).collect();
+    fs::write(&roster, Roster::issue(&authority, first.site(), 2, members).unwrap().to_toml())
+        .unwrap();
+    // It gets as far as the interface, having stored the version.
+    let start = || slave_fails("--config pmu1/node.toml -i eth7", dir);
+    assert!(start().contains("no interface"));
+
+    fs::write(&roster, first.to_toml()).unwrap();
+    assert!(start().contains("is version 1, but this node has seen version 2"));
+    edit(&roster, "version = 1", "version = 3");
+    assert!(start().contains("its signature does not hold"));
+    fs::copy(other.path().join("roster.toml"), &roster).unwrap();
+    assert!(start().contains("not the one that this node pins"));
+}
+
+#[test]
+fn each_daemon_ends_cleanly_on_sigterm() {
+    let site = site();
+    let daemons = [(env!("CARGO_BIN_EXE_vouchtime-grandmaster"), "gm"), (SLAVE, "pmu1")];
+    for (program, node) in daemons {
+        let arguments = format!("--config {node}/node.toml -i lo --json --set clock.steer=none");
+        let mut daemon = contained("--map-root-user --net", program, &arguments, site.path())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(daemon.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert!(
+            lines
+                .next()
+                .unwrap()
+                .starts_with(&format!("{{\"event\":\"started\",\"name\":\"{node}\""))
+        );
+        assert!(lines.next().unwrap().contains("sudo ip link set lo up"));
+        kill(Pid::from_raw(daemon.id() as i32), Signal::SIGTERM).unwrap();
+        assert_eq!(lines.last().unwrap(), "{\"event\":\"stopped\"}");
+        assert!(daemon.wait().unwrap().success());
+    }
+    let one_port = contained(
+        "--map-root-user --net",
+        env!("CARGO_BIN_EXE_vouchtime-transparent-clock"),
+        "--config tc1/node.toml -i lo",
+        site.path(),
+    )
+    .output();
+    assert!(failure(&one_port.unwrap()).contains("needs 2 to 256 ports, and has 1"));
+}

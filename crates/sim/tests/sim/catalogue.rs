@@ -1,0 +1,105 @@
+//! Every attack of the catalogue, from one body.
+
+use vouchtime_auth::Blame;
+use vouchtime_clock::State;
+use vouchtime_sim::attack::Attack;
+use vouchtime_wire::Span;
+
+use crate::harness::*;
+
+/// The wrap takes minutes even at the fastest rate, and has a scenario of its own.
+fn attacks() -> impl Iterator<Item = Attack> {
+    Attack::ALL.iter().copied().filter(|attack| *attack != Attack::ReplayAfterWrap)
+}
+
+fn scenario(name: Attack) -> String {
+    chain(3, 20, "allowed-paths = [[\"gm\", \"tc1\", \"tc2\", \"tc3\"]]")
+        + &attack(name.as_str(), 6..13, "")
+}
+
+#[test]
+fn each_attack_is_refused_by_name_leaves_the_clock_alone_and_ends_without_a_trace() {
+    for attack in attacks() {
+        let run = run(&scenario(attack));
+        match attack.reason() {
+            Some(reason) => assert!(run.count("pmu1", reason) > 0, "{attack}: {:?}", run.alarms()),
+            None => assert_eq!(run.state(12), State::Holdover),
+        }
+        // Until it reaches the limit a ramp is believed, within the bound that the harness checks.
+        let limit = if attack == Attack::DelayRamp { Span::micros(20) } else { Span::nanos(100) };
+        assert!(run.worst_error(secs(5..20)) < limit, "{attack}: {}", run.worst_error(secs(5..20)));
+        assert_eq!(run.outcome.steps, 1, "{attack}");
+        assert!(run.samples(secs(15..20)).len() >= 39, "{attack}");
+        assert_eq!(run.state(20), State::Locked, "{attack}");
+        for alarm in &run.outcome.alarms {
+            let accuses =
+                matches!(alarm.rejection.blame, Blame::Node(_) | Blame::SealerOrUpstream(_));
+            assert!(
+                !accuses || attack.insiders() > 0,
+                "{attack}: an outsider got a node accused: {alarm:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_sample_is_taken_while_sync_or_follow_up_is_tampered_with() {
+    use Attack::*;
+    // These leave the genuine pair and its timing alone, or are believed until a limit or a timeout.
+    let spared = [
+        PeerDelayTime,
+        UtcOffset,
+        PreplaySync,
+        PreplayPeerDelay,
+        DelayRamp,
+        ReverseDelay,
+        WithholdProbes,
+        InsiderPeerDelay,
+        InsiderUtcOffset,
+        InsiderGrandmaster,
+        InsiderEquivocate,
+    ];
+    for attack in attacks().filter(|attack| !spared.contains(attack)) {
+        assert_eq!(run(&scenario(attack)).samples(secs(6..13)).len(), 0, "{attack}");
+    }
+}
+
+#[test]
+fn ideal_signatures_give_the_very_same_run_as_real_ones() {
+    // The wrap's replay is refused before any BLS is reached, so its verdict cannot differ.
+    for text in attacks().map(|attack| scenario(attack).replace("= -3", "= -1")) {
+        let (ideal, real) = (run(&text), run(&text.replace("\"ideal\"", "\"real\"")));
+        assert!(ideal.outcome.verified > 0);
+        assert!(ideal.events == real.events, "{text}");
+    }
+}
+
+#[test]
+fn the_watchdogs_narrow_a_spoiled_aggregate_to_two_neighbours() {
+    for name in ["insider-spoil", "insider-garbage", "insider-cut-hop"] {
+        let run = run(&(chain(5, 10, "") + &attack(name, 6..8, "link = [\"tc2\", \"tc3\"]")));
+        let suspects: Vec<_> =
+            run.outcome.suspects().iter().map(|(a, b)| format!("{a} {b}")).collect();
+        assert_eq!(suspects, ["tc2 tc3"], "{name}");
+    }
+}
+
+#[test]
+fn a_transparent_clock_vouches_for_nothing_that_an_outsider_touched() {
+    for name in ["origin-time", "sync-correction", "hold-sync", "replay", "strip-tlvs"] {
+        let run = run(&(chain(2, 10, "") + &attack(name, 6..9, "link = [\"gm\", \"tc1\"]")));
+        assert!(
+            run.count("tc1", name.parse::<Attack>().unwrap().reason().unwrap()) >= 24,
+            "{name}"
+        );
+        assert_eq!(run.samples(secs(6..9)).len(), 0, "{name}");
+    }
+}
+
+#[test]
+fn a_seventeenth_hop_is_refused_by_name() {
+    assert_eq!(run(&chain(16, 6, "")).state(6), State::Locked);
+    let run = run(&chain(17, 6, ""));
+    assert_eq!(run.alarms(), ["pmu1: too-many-hops, path from gm"]);
+    assert_eq!(run.outcome.accepted, 0);
+}
