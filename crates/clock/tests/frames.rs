@@ -381,3 +381,15 @@ fn management_from_another_vlan_is_not_let_into_ours() {
     assert_eq!(clock.feed_frame(0, &frame.encode()), []);
     assert_eq!(clock.reasons(), [Reason::WrongVlan]);
 }
+
+#[test]
+fn of_two_copies_of_a_plain_sync_the_earliest_counts() {
+    let (mut clock, mut sync) =
+        (Bench::transparent_clock(), message(OTHER_DOMAIN, Body::Sync(Timestamp::ZERO)));
+    sync.header.flags = Flags::TWO_STEP;
+    assert_eq!(clock.feed(0, &sync.encode()).len(), 2);
+    clock.now = Span::millis(1);
+    assert_eq!(clock.feed(0, &sync.encode()), []);
+    let sent = clock.feed(0, &message(OTHER_DOMAIN, Body::FollowUp(Timestamp::ZERO)).encode());
+    assert_eq!(Message::decode(&sent[0].1).unwrap().header.correction, Span::micros(2).into());
+}

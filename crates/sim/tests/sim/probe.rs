@@ -256,7 +256,7 @@ fn an_oscillator_beyond_the_configured_wander_raises_an_alarm() {
 fn a_reply_from_before_a_step_does_not_end_the_session_after_it() {
     // Each reply takes 40 ms, and the step falls at every phase of the probes in turn.
     for millis in (1_000..1_400).step_by(25) {
-        let text = chain(0, 8, "").replace("= -3", "= -7")
+        let text = chain(0, 6, "").replace("= -3", "= -7")
             + &fault(&format!("{millis}ms"), "gm", "\"step\"\nby = \"1s\"");
         let run = run_tapped(&text, 0, Down, |_, message, _| {
             vec![(
@@ -264,7 +264,8 @@ fn a_reply_from_before_a_step_does_not_end_the_session_after_it() {
                 message,
             )]
         });
-        assert_eq!(run.samples(secs(3..8)).len(), 640, "{millis}");
+        let soon_after = Span::millis(millis + 200)..Span::millis(millis + 1_200);
+        assert_eq!(run.samples(soon_after).len(), 128, "{millis}");
     }
 }
 
