@@ -16,7 +16,29 @@ pub(crate) fn long_scenarios() -> Result<()> {
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<_>>()?;
     paths.sort();
-    paths.iter().try_for_each(|path| succeed(cargo("run --quiet --release -- simulate").arg(path)))
+    paths
+        .iter()
+        .try_for_each(|path| succeed(cargo("run --quiet --release -- simulate").arg(path)))?;
+    compare_signatures_over_a_wrap()
+}
+
+/// The one attack that is too long for the test of the ideal signatures against the real ones.
+fn compare_signatures_over_a_wrap() -> Result<()> {
+    let path = root().join("configs/scenarios/sequence-wrap.toml");
+    let ideal = fs::read_to_string(&path)?;
+    let real = ideal.replace("signatures = \"ideal\"", "signatures = \"real\"");
+    let run = |text: &str| {
+        anyhow::Ok(
+            Simulation::new(&Scenario::parse(&path, text).map_err(|message| anyhow!(message))?, 0)
+                .run(&mut ()),
+        )
+    };
+    ensure!(
+        real != ideal && run(&real)? == run(&ideal)?,
+        "real and ideal signatures differ over a sequenceId wrap"
+    );
+    println!("real and ideal signatures agree over a sequenceId wrap");
+    Ok(())
 }
 
 /// A run that fails leaves its scenario in `target`, to be run again with `vouchtime simulate`.

@@ -48,9 +48,10 @@ impl Serialize for FormatV1 {
 
 impl<'de> Deserialize<'de> for FormatV1 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match i64::deserialize(deserializer)? {
-            1 => Ok(Self),
-            other => Err(D::Error::custom(format!("format {other} is unknown: expected 1"))),
+        match i64::deserialize(deserializer) {
+            Ok(1) => Ok(Self),
+            Ok(other) => Err(D::Error::custom(format!("format {other} is unknown: expected 1"))),
+            Err(_) => Err(D::Error::custom("expected the number 1, without quotes")),
         }
     }
 }

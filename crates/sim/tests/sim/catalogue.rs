@@ -66,7 +66,7 @@ fn no_sample_is_taken_while_sync_or_follow_up_is_tampered_with() {
 
 #[test]
 fn ideal_signatures_give_the_very_same_run_as_real_ones() {
-    // The wrap's replay is refused before any BLS is reached, so its verdict cannot differ.
+    // `cargo xtask scenarios` does the same for the wrap.
     for text in attacks().map(|attack| scenario(attack).replace("= -3", "= -1")) {
         let (ideal, real) = (run(&text), run(&text.replace("\"ideal\"", "\"real\"")));
         assert!(ideal.outcome.verified > 0);
