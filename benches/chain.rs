@@ -7,14 +7,14 @@ use std::path::Path;
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use vouchtime_auth::{Bls, Blst};
 use vouchtime_sim::{Observer, START, Scenario, Simulation};
-use vouchtime_wire::{Body, Frame, Instant, Message, MessageType, Span};
+use vouchtime_wire::{Body, Frame, Instant, Message, MessageType, Span, Wall};
 
 /// The last Announce, Sync and Follow_Up that reached the slave.
 #[derive(Default)]
 struct Last(std::collections::HashMap<MessageType, Message>);
 
 impl Observer for Last {
-    fn frame(&mut self, _: Span, frame: &[u8]) {
+    fn frame(&mut self, _: Instant<Wall>, frame: &[u8]) {
         let message = Message::decode(Frame::decode(frame).unwrap().payload).unwrap();
         if matches!(message.body, Body::Announce(_) | Body::Sync(_) | Body::FollowUp(_)) {
             self.0.insert(message.body.message_type(), message);
@@ -26,7 +26,7 @@ fn chains(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("chain");
     for hops in [0, 1, 4, 16] {
         let scenario =
-            Scenario::parse(Path::new("bench"), &format!("hops = {hops}\nduration = \"2s\""))
+            Scenario::parse(Path::new("bench"), &format!("hops = {hops}\nduration = \"5s\""))
                 .unwrap();
         let (simulation, mut last) = (Simulation::new(&scenario, 1), Last::default());
         let verifier = simulation.knowledge(&[]).verifier;

@@ -7,5 +7,6 @@
 mod attacks;
 mod demo;
 mod harness;
+mod network;
 mod setup;
 mod simulate;

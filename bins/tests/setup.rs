@@ -143,6 +143,41 @@ fn an_override_is_checked_like_the_file_and_a_value_outside_the_profile_only_war
 }
 
 #[test]
+fn each_profiles_example_is_valid_with_no_warning() {
+    let site = site();
+    for profile in ["iec-61850-9-3", "c37.238-2011", "c37.238-2017", "default"] {
+        let example = format!("{}/configs/profiles/{profile}.toml", env!("CARGO_MANIFEST_DIR"));
+        for (node, role) in [("gm", "grandmaster"), ("pmu1", "slave")] {
+            fs::copy(&example, site.path().join(node).join("node.toml")).unwrap();
+            let output =
+                vouchtime(&format!("check {node}/node.toml --set node.role={role}"), site.path());
+            assert!(stdout(&output).contains("valid") && output.stderr.is_empty(), "{profile}");
+        }
+    }
+}
+
+#[test]
+fn settings_that_cannot_work_together_are_refused_with_the_remedy() {
+    let site = site();
+    fs::write(site.path().join("gm/leaps"), "#@ 4023129600\n2272060800 10\n").unwrap();
+    for (assignments, expected) in [
+        ("ptp.delay-mechanism=e2e", "needs security.mode = off"),
+        ("ptp.transport=udp6", "needs security.mode = off"),
+        ("ptp.transport=udp4 --set security.mode=off --set ptp.vlan=5", "802.1Q device"),
+        ("grandmaster.source=ptp", "grandmaster.ptp.interface must name"),
+        ("grandmaster.source=ptp --set grandmaster.ptp.interface=eth0", "a cable of its own"),
+        ("grandmaster.source=chrony --set grandmaster.chrony=192.0.2.1:323", "loopback"),
+        ("grandmaster.leap-table=leaps", "gm/leaps: it ends before the leap second of 2016"),
+        ("port.0.peer=01:1b:19:00:00:00", "one station's MAC address"),
+        ("clock.steer=phc --set clock.timestamps=software", "cannot work with"),
+    ] {
+        let message =
+            failure(&vouchtime(&format!("check gm/node.toml --set {assignments}"), site.path()));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
 fn a_key_file_given_as_a_configuration_is_not_shown() {
     let site = site();
     let secrets = fs::read_to_string(site.path().join("gm/node.key")).unwrap();
@@ -158,15 +193,11 @@ fn what_a_daemon_lacks_is_named_with_the_command_that_mends_it() {
     let site = site();
     let (dir, start) = (site.path(), "--config pmu1/node.toml -i lo");
     assert!(
-        slave_fails("--config pmu1/node.toml -i eth7", dir)
-            .contains("no interface \"eth7\": choose from those of `ip link` (lo")
-    );
-    assert!(
         slave_fails("--config gm/node.toml", dir).contains("run vouchtime-grandmaster with it")
     );
     let steering = slave_fails(&format!("{start} --set clock.steer=system"), dir);
     assert!(
-        steering.contains("CAP_SYS_TIME: run `sudo setcap cap_net_raw,cap_sys_time+ep /"),
+        steering.contains("CAP_SYS_TIME: run `sudo setcap cap_net_raw,cap_net_admin,cap_net_bind_service,cap_sys_time+ep /"),
         "{steering}"
     );
     // Not being root in its namespaces, it has no capabilities.
@@ -190,9 +221,9 @@ fn a_roster_that_is_older_edited_or_another_sites_is_refused() {
     let members = first.members().iter().map(|member| Member::clone(member)).collect();
     fs::write(&roster, Roster::issue(&authority, first.site(), 2, members).unwrap().to_toml())
         .unwrap();
-    // It gets as far as the interface, having stored the version.
-    let start = || slave_fails("--config pmu1/node.toml -i eth7", dir);
-    assert!(start().contains("no interface"));
+    // It gets as far as the clock, having stored the version.
+    let start = || slave_fails("--config pmu1/node.toml --set clock.steer=system", dir);
+    assert!(start().contains("CAP_SYS_TIME"));
 
     fs::write(&roster, first.to_toml()).unwrap();
     assert!(start().contains("is version 1, but this node has seen version 2"));
@@ -219,7 +250,7 @@ fn each_daemon_ends_cleanly_on_sigterm() {
                 .unwrap()
                 .starts_with(&format!("{{\"event\":\"started\",\"name\":\"{node}\""))
         );
-        assert!(lines.next().unwrap().contains("sudo ip link set lo up"));
+        assert!(lines.any(|line| line.contains("sudo ip link set lo up")));
         kill(Pid::from_raw(daemon.id() as i32), Signal::SIGTERM).unwrap();
         assert_eq!(lines.last().unwrap(), "{\"event\":\"stopped\"}");
         assert!(daemon.wait().unwrap().success());

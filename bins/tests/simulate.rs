@@ -28,8 +28,8 @@ fn the_summary_comes_last_and_follows_from_the_seed() {
     assert_ne!(stdout(&run(1)), stdout(&run(2)));
     let lines = Lines::of(&run(1));
     let summary = lines.summary();
-    assert_eq!(["hops", "accepted", "rejected"].map(|field| int(summary, field)), [1, 17, 3]);
-    assert_eq!(lines.events("sample").len(), 17);
+    assert_eq!(["hops", "accepted", "rejected"].map(|field| int(summary, field)), [1, 14, 3]);
+    assert_eq!(lines.events("sample").len(), 14);
     assert!(int(summary, "true_error_max_ns") < int(summary, "bound_max_ns"));
 }
 
@@ -64,7 +64,7 @@ fn the_report_is_self_contained_and_a_description_stays_text() {
     while let Some(packet) = reader.next_packet().transpose().unwrap() {
         syncs += usize::from(packet.data()[14] == 0);
     }
-    assert_eq!(syncs, 20);
+    assert_eq!(syncs, 17, "one a second, after 3 s of listening");
 }
 
 #[test]

@@ -12,8 +12,8 @@ use vouchtime_auth::Name;
 use vouchtime_auth::files::printable;
 use vouchtime_clock::Event;
 use vouchtime_daemon::Line;
-use vouchtime_sim::{Observer, Outcome, START, Scenario, Simulation};
-use vouchtime_wire::Span;
+use vouchtime_sim::{Observer, Outcome, Scenario, Simulation};
+use vouchtime_wire::{Instant, Span, Wall};
 
 use crate::capture::Capture;
 use crate::json::{self, NodeLine, Summary, millis, nanos};
@@ -67,9 +67,9 @@ impl<L: FnMut(Span, &Name, Line) -> io::Result<()>, T: FnMut(Span, Span) -> io::
         }
     }
 
-    fn frame(&mut self, now: Span, frame: &[u8]) {
+    fn frame(&mut self, date: Instant<Wall>, frame: &[u8]) {
         if let (Ok(()), Some(capture)) = (&self.result, &mut self.capture) {
-            self.result = capture.write(START + now, frame);
+            self.result = capture.write(date.since_epoch(), frame);
         }
     }
 

@@ -12,7 +12,7 @@ use vouchtime_auth::{Blst, Name, Notary, Role, Site, Verifier};
 use vouchtime_daemon::Line;
 use vouchtime_daemon::config::Config;
 use vouchtime_linux::lab::{self, Forbidden};
-use vouchtime_linux::{HostReading, Interface, Received, Receiver};
+use vouchtime_linux::{HostReading, Interface, Received, Receiver, Stamp};
 use vouchtime_sim::attack::{Attack, Attacker, Knowledge, chain};
 use vouchtime_wire::Span;
 
@@ -78,6 +78,9 @@ fn plans(arguments: &Arguments, nodes: &[(Name, Role)], dir: &Path) -> Vec<Plan>
         let mut overrides = vec![
             format!("security.mode={}", arguments.mode),
             format!("ptp.log-sync-interval={LOG_SYNC_INTERVAL}"),
+            // Nobody else is in its network, and the host's leap table is none of its business.
+            "grandmaster.listen=0s".into(),
+            "ptp.utc-offset=37".into(),
         ];
         overrides.extend(arguments.pinned_path().map(|pin| format!("security.{pin}")));
         overrides.extend(arguments.set.iter().cloned());
@@ -141,7 +144,7 @@ async fn supervise(
         .prefix("vouchtime-demo-")
         .tempdir()
         .context("cannot make a folder for the demo's keys")?;
-    let site = site::create(dir.path(), nodes, Span::secs(7 * 86_400))?;
+    let site = site::create(dir.path(), nodes, None, Span::secs(7 * 86_400))?;
     let (plans, slave) = (plans(arguments, nodes, dir.path()), nodes.len() - 1);
     // A bad --set is reported once here, and not by every daemon.
     let config = Config::load(&plans[slave].config, &plans[slave].overrides)?;
@@ -168,7 +171,7 @@ async fn supervise(
             }
             received = or_never(sniffer.as_mut().map(Receiver::receive)) => {
                 let Received { frame, timestamp } = received?;
-                capture.as_mut().map_or(Ok(()), |capture| capture.write(timestamp.unwrap_or_else(HostReading::now).system, &frame))?;
+                capture.as_mut().map_or(Ok(()), |capture| capture.write(timestamp.and_then(Stamp::host).unwrap_or_else(HostReading::now).system, &frame))?;
             }
             _ = tick.tick() => {
                 daemons.check()?;

@@ -30,7 +30,7 @@ pub(super) fn run(arguments: &Arguments, capture: Option<Capture>, view: &mut Vi
             _ => (arguments.duration.0, start..start + length, LOG_SYNC_INTERVAL, "real"),
         };
     let mut text = format!(
-        "hops = {}\nduration = \"{}ns\"\nsignatures = \"{}\"\n[settings]\nlog-sync-interval = {log_sync_interval}\n{}\n",
+        "hops = {}\nduration = \"{}ns\"\nsignatures = \"{}\"\n[settings]\nlisten = \"0s\"\nlog-sync-interval = {log_sync_interval}\n{}\n",
         arguments.hops,
         duration.as_nanos(),
         if arguments.mode == Mode::Off { "off" } else { signatures },

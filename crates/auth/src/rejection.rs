@@ -31,6 +31,9 @@ reasons! {
     Unsigned => "unsigned": "The message carries no signature.",
     OtherSite => "other-site": "The message is signed for another site.",
     WrongVlan => "wrong-vlan": "The message is tagged for another VLAN than ptp.vlan.",
+    WrongDomain => "wrong-domain": "The only grandmasters heard are in another domain than ptp.domain.",
+    DelayMechanism => "delay-mechanism": "The other end does not use our ptp.delay-mechanism.",
+    ForeignGrandmaster => "foreign-grandmaster": "A grandmaster that is not in the roster announces itself.",
     OverBudget => "over-budget": "More messages arrive on the port than it will work on.",
 
     // The signer may not say this.
@@ -77,11 +80,19 @@ reasons! {
     PeerDelayImpossible => "peer-delay-impossible": "The neighbour's timestamps contradict ours.",
     OutsideBracket => "outside-bracket": "The time lies outside what the probes have proved.",
     ProbeContradiction => "probe-contradiction": "A clock has wandered by more than clock.wander.",
+    PortsDisagree => "ports-disagree": "Two ports' times differ by more than security.max-disagreement.",
+
+    // The time is genuine, but not wanted.
+    ClockClass => "clock-class": "The grandmaster's clockClass is above ptp.max-clock-class.",
+    TimeJump => "time-jump": "The grandmaster's time has jumped.",
+    StepRefused => "step-refused": "The grandmaster's time has jumped by more than clock.max-step.",
 
     // Something never came.
     NoFollowUp => "no-follow-up": "A Sync's Follow_Up never came.",
     NoAnnounce => "no-announce": "Syncs arrive from a grandmaster whose Announces do not.",
-    NoPeerDelay => "no-peer-delay": "The link has no single neighbour that answers peer delay.",
+    NoPeerDelay => "no-peer-delay": "No neighbour answers peer delay.",
+    SeveralPeers => "several-peers": "More than one device answers peer delay, so no delay is used.",
+    NoDelayResponse => "no-delay-response": "The master does not answer Delay_Req.",
     ProbeUnanswered => "probe-unanswered": "No probe was answered within security.max-path-delay.",
 }
 

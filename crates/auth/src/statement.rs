@@ -5,7 +5,9 @@ use vouchtime_wire::record::{
     AnnounceProof, Hop, Mode, Origin, PROTOCOL_VERSION, PeerDelayProof, ProbeReply, Record, Seal,
     Session, Signature, SyncProof,
 };
-use vouchtime_wire::{Body, Codec, Correction, Message, MessageType, PortIdentity, Timestamp, Tlv};
+use vouchtime_wire::{
+    Body, Codec, Correction, Message, MessageType, PortIdentity, Power, Timestamp, Tlv,
+};
 
 use crate::{Reason, Signer, SiteId};
 
@@ -145,19 +147,8 @@ fn blank_mutable_fields(message: &mut Message) {
         Body::Announce(announce) => {
             announce.steps_removed = 0;
             message.tlvs.retain(|tlv| tlv.kind != Tlv::PATH_TRACE);
-            message.tlvs.iter_mut().for_each(blank_network_inaccuracy);
+            message.tlvs.iter_mut().for_each(|tlv| Power::change_inaccuracy(tlv, |_| 0));
         }
         _ => {}
-    }
-}
-
-/// Each hop adds to this field of IEEE C37.238's TLV.
-fn blank_network_inaccuracy(tlv: &mut Tlv) {
-    const C37_238_OUI: [u8; 3] = [0x1c, 0x12, 0x9d];
-    if tlv.kind == Tlv::ORGANIZATION_EXTENSION
-        && tlv.value.len() == 18
-        && tlv.value.starts_with(&C37_238_OUI)
-    {
-        tlv.value[12..16].fill(0);
     }
 }

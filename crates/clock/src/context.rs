@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_auth::{Notary, Rejection, Verifier};
+use vouchtime_auth::{Notary, Rejection, Role, Verifier};
 use vouchtime_wire::record::{Nonce, SiteTag};
 use vouchtime_wire::{
-    Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span, Vlan,
+    Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PEER_DELAY_MULTICAST,
+    PortIdentity, Reading, Span, Vlan,
 };
 
 use crate::job::Jobs;
-use crate::{Credentials, Event, Notice, Policy, Settings, grandmaster, link};
+use crate::{Attachment, Carrier, Credentials, Event, Notice, Policy, Settings, grandmaster, link};
 
 /// A frame to send.
 #[derive(Debug)]
@@ -30,6 +31,7 @@ pub struct Transmit {
 #[derive(Debug)]
 pub struct Token {
     pub(crate) port: usize,
+    pub(crate) epoch: u64,
     pub(crate) purpose: Purpose,
 }
 
@@ -37,6 +39,7 @@ pub struct Token {
 #[derive(Debug)]
 pub(crate) enum Purpose {
     PdelayReq { sequence: u16 },
+    DelayReq { sequence: u16 },
     PdelayResp(Box<link::Answer>),
     Sync(Box<grandmaster::SentSync>),
     Transit { id: u64 },
@@ -62,6 +65,7 @@ pub(crate) struct Context {
     pub(crate) epoch: u64,
     pub(crate) rng: ChaCha20Rng,
     pub(crate) now: Reading,
+    pub(crate) attachments: Vec<Attachment>,
     /// The ports whose event messages go without TLVs, because only plain devices listen there.
     pub(crate) is_bare: Vec<bool>,
     pub(crate) transmits: VecDeque<Transmit>,
@@ -71,15 +75,22 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(
-        settings: Settings,
+        mut settings: Settings,
         credentials: Option<Credentials>,
         mut rng: ChaCha20Rng,
         now: Reading,
     ) -> Self {
+        if settings.role == Role::Grandmaster {
+            // It follows another only to learn a time that it will sign for.
+            (settings.steer, settings.policy, settings.max_step) = (false, Policy::Enforce, None);
+            settings.max_class = u8::MAX;
+        }
         let identity = match &credentials {
             Some(credentials) => credentials.member.signer.clock,
             None => settings.ports.first().map_or(MacAddr::zero(), |port| port.mac).into(),
         };
+        let attached =
+            |port: &crate::PortSettings| Attachment::new(port.mac, Carrier::Forwarding, true);
         let security = credentials.map(|Credentials { roster, member, keys }| {
             let verifier =
                 Verifier::new(roster, settings.domain, settings.vlan.map_or(0, |vlan| vlan.id));
@@ -90,6 +101,7 @@ impl Context {
         });
         Self {
             jobs: Jobs::new(settings.ports.len()),
+            attachments: settings.ports.iter().map(attached).collect(),
             is_bare: vec![false; settings.ports.len()],
             settings,
             identity,
@@ -109,6 +121,11 @@ impl Context {
     /// Whether time that is not verified may be used and passed on.
     pub(crate) fn accepts_plain(&self) -> bool {
         self.security.is_none() || self.settings.policy == Policy::Monitor
+    }
+
+    /// Whether there is a roster, and this clock is not in it.
+    pub(crate) fn is_stranger(&self, clock: ClockIdentity) -> bool {
+        self.security.as_ref().is_some_and(|security| !security.verifier.roster().knows(clock))
     }
 
     pub(crate) fn nonce(&mut self) -> Nonce {
@@ -151,9 +168,13 @@ impl Context {
         payload: &[u8],
         purpose: Option<Purpose>,
     ) {
-        let frame =
-            Frame { destination, source: self.settings.ports[port].mac, vlan, payload }.encode();
-        let token = purpose.map(|purpose| Token { port, purpose });
+        let attachment = self.attachments[port];
+        if !attachment.passes(destination == PEER_DELAY_MULTICAST) {
+            return;
+        }
+        let destination = self.settings.ports[port].peer.unwrap_or(destination);
+        let frame = Frame { destination, source: attachment.mac, vlan, payload }.encode();
+        let token = purpose.map(|purpose| Token { port, epoch: self.epoch, purpose });
         self.transmits.push_back(Transmit { port, frame, token });
     }
 

@@ -1,7 +1,9 @@
 //! What a node tells its driver.
 
 use vouchtime_auth::{Name, Rejection};
-use vouchtime_wire::{Instant, Master, Reading, Span};
+use vouchtime_wire::{ClockIdentity, Instant, Master, Reading, Span, Utc};
+
+use crate::{PortState, Quality};
 
 /// Something that happened.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,8 +21,35 @@ pub enum Event {
     },
     /// A slave's state changed, or its bounds grew by another second of holdover.
     Status(Status),
+    /// A port's state changed.
+    Port {
+        /// Which.
+        port: usize,
+        /// To what.
+        state: PortState,
+    },
+    /// What a grandmaster says of its time changed, by more than its error alone.
+    Quality(Quality),
     /// Worth a line in the log.
     Notice(Notice),
+}
+
+impl Event {
+    pub(crate) fn port_mut(&mut self) -> Option<&mut usize> {
+        match self {
+            Self::Sample(measurement) => Some(&mut measurement.port),
+            Self::Rejected { port, .. }
+            | Self::Port { port, .. }
+            | Self::Notice(
+                Notice::Neighbour { port, .. }
+                | Notice::NoTimestamp { port }
+                | Notice::OtherDomain { port, .. }
+                | Notice::ForeignGrandmaster { port, .. }
+                | Notice::WaitingForForeign { port },
+            ) => Some(port),
+            _ => None,
+        }
+    }
 }
 
 /// A change to the steered clock.
@@ -30,18 +59,26 @@ pub enum Adjustment {
     Step(Span),
     /// Run it faster than the unsteered oscillator by this fraction.
     Frequency(f64),
+    /// This is how TAI stands to it. It is to make the leap, if there is one, by itself.
+    Utc(Utc),
 }
 
 /// One comparison with the grandmaster, before filtering.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Measurement {
-    /// When the Sync arrived.
+    /// Where the Sync arrived.
+    pub port: usize,
+    /// When.
     pub received: Reading,
     /// The grandmaster's time at that moment.
     pub master: Instant<Master>,
     /// The steered clock less `master`, the UTC offset left out.
     pub offset: Span,
+    /// How `master` stands to UTC.
+    pub utc: Utc,
+    /// The grandmaster's clockClass.
+    pub class: u8,
     /// The delay that was applied for the last link.
     pub link_delay: Span,
     /// Its name in the roster, or else its clockIdentity.
@@ -120,7 +157,7 @@ pub struct Status {
     pub bounds: Option<Bounds>,
 }
 
-/// A change that is no fault.
+/// A change, or a detail of a fault.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Notice {
@@ -139,6 +176,27 @@ pub enum Notice {
     SessionConfirmed(Name),
     /// A grandmaster uses this roster version, which is newer than ours.
     NewerRoster(u64),
+    /// A grandmaster that is not in the roster announces itself.
+    ForeignGrandmaster {
+        /// Where.
+        port: usize,
+        /// Who it says that it is.
+        identity: ClockIdentity,
+    },
+    /// A grandmaster does not start to serve on a port, because a foreign one does.
+    WaitingForForeign {
+        /// Where.
+        port: usize,
+    },
+    /// A slave with no grandmaster hears one in another domain.
+    OtherDomain {
+        /// Where.
+        port: usize,
+        /// Which.
+        domain: u8,
+    },
+    /// Something other than this slave has moved its clock.
+    ClockJumped,
     /// An event message came without a timestamp, and was skipped.
     NoTimestamp {
         /// Where.

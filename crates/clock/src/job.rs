@@ -19,6 +19,8 @@ const WATCHDOG_PER_PORT: usize = 2;
 #[derive(Debug)]
 pub struct Job {
     port: usize,
+    /// Of the clock that its timestamps came from.
+    epoch: u64,
     work: Work,
 }
 
@@ -32,6 +34,7 @@ enum Work {
 #[derive(Debug)]
 pub struct JobDone {
     pub(crate) port: usize,
+    pub(crate) epoch: u64,
     pub(crate) outcome: Outcome,
 }
 
@@ -98,7 +101,7 @@ impl Job {
                 Outcome::Verified(arrival, verdict)
             }
         };
-        JobDone { port: self.port, outcome }
+        JobDone { port: self.port, epoch: self.epoch, outcome }
     }
 }
 
@@ -118,6 +121,7 @@ impl Jobs {
     /// and the next node reports it missing.
     pub(crate) fn sign(
         &mut self,
+        epoch: u64,
         port: usize,
         keys: Arc<NodeKeys>,
         statement: Vec<u8>,
@@ -127,19 +131,25 @@ impl Jobs {
             self.signing[port] += 1;
             let onto = (!draft.chain.hops.is_empty()).then_some(draft.chain.aggregate);
             let work = Work::Sign { keys, statement, onto, draft: Box::new(draft) };
-            self.queue.push_back(Job { port, work });
+            self.queue.push_back(Job { port, epoch, work });
         }
     }
 
     /// Queues the check of an aggregate. False if the port has too many out.
-    pub(crate) fn verify(&mut self, arrival: Arrival, vouched: Vouched, background: bool) -> bool {
+    pub(crate) fn verify(
+        &mut self,
+        epoch: u64,
+        arrival: Arrival,
+        vouched: Vouched,
+        background: bool,
+    ) -> bool {
         let port = arrival.port;
         let has_room = self.verifying[port] < if background { WATCHDOG_PER_PORT } else { PER_PORT };
         if has_room {
             self.verifying[port] += 1;
             let work =
                 Work::Verify { arrival: Box::new(arrival), vouched: Box::new(vouched), background };
-            self.queue.push_back(Job { port, work });
+            self.queue.push_back(Job { port, epoch, work });
         }
         has_room
     }

@@ -1,31 +1,111 @@
 //! The state that a node keeps for each port.
 
-use vouchtime_auth::{Blame, Rejection};
+use vouchtime_auth::{Blame, Reason, Rejection};
+use vouchtime_wire::{Instant, Local, MacAddr, Span};
 
+use crate::DelayMechanism;
 use crate::budget::Budget;
 use crate::context::Context;
-use crate::link::Link;
+use crate::link::{EndToEnd, Link};
 use crate::receive::Pairing;
 use crate::refusal::{Patience, Refusal};
 
 /// Signature checks a second. The fastest Syncs need a quarter of this.
 const CHECKS: u32 = 1024;
-/// Peer-delay answers a second.
+/// Delay answers a second.
 const ANSWERS: u32 = 512;
 /// Probes a second, answered or passed on: those of 4,000 slaves.
 const PROBES: u32 = 2048;
 /// Other messages forwarded a second.
 const FORWARDS: u32 = 1024;
+/// Management requests answered a second.
+const QUERIES: u32 = 128;
+
+/// What a port's link lets through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// Nothing.
+    Down,
+    /// Only peer delay, because a bridge has blocked the port.
+    Blocked,
+    /// Everything.
+    Forwarding,
+}
+
+/// What the driver knows of a port's interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attachment {
+    /// The source address of its frames.
+    pub mac: MacAddr,
+    /// What gets through.
+    pub carrier: Carrier,
+    /// Whether hardware takes its timestamps.
+    pub is_hardware: bool,
+}
+
+impl Attachment {
+    /// An interface with this address and these timestamps.
+    pub fn new(mac: MacAddr, carrier: Carrier, is_hardware: bool) -> Self {
+        Self { mac, carrier, is_hardware }
+    }
+
+    pub(crate) fn passes(&self, is_peer_delay: bool) -> bool {
+        self.carrier == Carrier::Forwarding || self.carrier == Carrier::Blocked && is_peer_delay
+    }
+}
+
+/// IEEE 1588's portState.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortState {
+    /// Its link is down.
+    Faulty,
+    /// A bridge has blocked it.
+    Disabled,
+    /// It waits to hear who else is there.
+    Listening,
+    /// It has won the election, and first learns the time that it will carry on.
+    PreMaster,
+    /// It serves time.
+    Master,
+    /// It stands by.
+    Passive,
+    /// It has a master, whose time the clock does not follow yet.
+    Uncalibrated,
+    /// The clock follows its master.
+    Slave,
+    /// A transparent clock's port that is at work. The standard has no state for it.
+    Forwarding,
+}
+
+vouchtime_auth::choice!(PortState {
+    Faulty => "faulty",
+    Disabled => "disabled",
+    Listening => "listening",
+    PreMaster => "pre-master",
+    Master => "master",
+    Passive => "passive",
+    Uncalibrated => "uncalibrated",
+    Slave => "slave",
+    Forwarding => "forwarding",
+});
 
 pub(crate) struct Port {
     pub(crate) index: usize,
+    /// As last reported.
+    pub(crate) state: Option<PortState>,
     pub(crate) link: Link,
+    pub(crate) path: EndToEnd,
+    /// When a request of the delay mechanism that we do not use last came.
+    pub(crate) other_mechanism_heard: Option<Instant<Local>>,
     pub(crate) pairing: Pairing,
     pub(crate) patience: Patience,
     pub(crate) checks: Budget,
     pub(crate) answers: Budget,
     pub(crate) probes: Budget,
     pub(crate) forwards: Budget,
+    pub(crate) queries: Budget,
 }
 
 impl Port {
@@ -33,14 +113,39 @@ impl Port {
         let now = cx.local();
         Self {
             index,
+            state: None,
             link: Link::new(cx, index),
+            path: EndToEnd::new(cx, index),
+            other_mechanism_heard: None,
             pairing: Pairing::default(),
             patience: Patience::default(),
             checks: Budget::per_second(CHECKS, now),
             answers: Budget::per_second(ANSWERS, now),
             probes: Budget::per_second(PROBES, now),
             forwards: Budget::per_second(FORWARDS, now),
+            queries: Budget::per_second(QUERIES, now),
         }
+    }
+
+    /// Forgets all that it has measured: the link or the clock is no longer the same.
+    pub(crate) fn restart(&mut self, cx: &mut Context) {
+        *self = Self { state: self.state, ..Self::new(cx, self.index) };
+    }
+
+    /// The delay from the master by the standard's arithmetic, or why there is none.
+    pub(crate) fn plain_delay(&mut self, cx: &Context) -> Result<Span, Refusal> {
+        let grace = Span::from_log_secs(cx.settings.log_pdelay_interval.max(0)) * 3;
+        let is_mismatched =
+            self.other_mechanism_heard.is_some_and(|heard| cx.local() - heard < grace * 3);
+        let measured = match cx.settings.delay_mechanism {
+            DelayMechanism::PeerToPeer => self.link.plain_delay(cx.local()),
+            DelayMechanism::EndToEnd => self.path.delay().ok_or(Reason::NoDelayResponse),
+        };
+        measured.map_err(|reason| {
+            self.link.hurry();
+            let reason = if is_mismatched { Reason::DelayMechanism } else { reason };
+            self.patience.refuse(reason, grace, cx.local())
+        })
     }
 
     /// Tells the driver, unless the refusal is quiet.

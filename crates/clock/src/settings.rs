@@ -6,6 +6,9 @@ use vouchtime_auth::{Member, Name, NodeKeys, Role, Roster};
 use vouchtime_wire::{MacAddr, Master, Peer, Span, Vlan};
 
 use crate::estimate::Bracket;
+use crate::leaps::OFFSET_SINCE_2017;
+use crate::receive::RECEIPT_TIMEOUT;
+use crate::{DelayMechanism, LeapTable, Profile};
 
 /// The most ports that a node has.
 pub const MAX_PORTS: usize = 256;
@@ -35,12 +38,26 @@ pub struct Credentials {
     pub keys: Arc<NodeKeys>,
 }
 
+/// Where a grandmaster's time comes from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum TimeSource {
+    /// The host's clock, which nothing vouches for.
+    Free,
+    /// The host's clock, as kept by a program that reports on it.
+    Host,
+    /// A plain PTP master, which a slave with these settings follows.
+    Ptp(Box<Settings>),
+}
+
 /// One port.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PortSettings {
     /// The source address of its frames.
     pub mac: MacAddr,
+    /// The one station that it talks to, by unicast, where the interface is on a shared switch.
+    pub peer: Option<MacAddr>,
     /// The only nodes that it takes time from. Empty allows all.
     pub neighbours: Vec<Name>,
 }
@@ -48,7 +65,7 @@ pub struct PortSettings {
 impl PortSettings {
     /// A port that takes time from any neighbour.
     pub fn new(mac: MacAddr) -> Self {
-        Self { mac, neighbours: Vec::new() }
+        Self { mac, peer: None, neighbours: Vec::new() }
     }
 
     pub(crate) fn allows(&self, neighbour: &Name) -> bool {
@@ -66,6 +83,10 @@ pub struct Settings {
     pub name: Name,
     /// Its ports, which calls and events name by index.
     pub ports: Vec<PortSettings>,
+    /// Which TLVs a grandmaster announces. [`Profile::apply`] sets it, with its defaults.
+    pub profile: Profile,
+    /// End-to-end delay is for plain PTP only.
+    pub delay_mechanism: DelayMechanism,
     /// domainNumber.
     pub domain: u8,
     /// The tag that it sends.
@@ -74,14 +95,36 @@ pub struct Settings {
     pub log_sync_interval: i8,
     /// A grandmaster sends an Announce every 2^this seconds.
     pub log_announce_interval: i8,
-    /// Every port measures its link every 2^this seconds.
+    /// Every port measures its delay every 2^this seconds.
     pub log_pdelay_interval: i8,
     /// A grandmaster's priority1.
     pub priority1: u8,
     /// A grandmaster's priority2.
     pub priority2: u8,
-    /// How many seconds a grandmaster's timescale runs ahead of its UTC clock.
-    pub utc_offset: i16,
+    /// Where a grandmaster's time comes from.
+    pub source: TimeSource,
+    /// How a grandmaster's time stands to UTC.
+    pub leaps: LeapTable,
+    /// The error up to which a grandmaster claims class 6 or 7.
+    pub accuracy_limit: Span,
+    /// How long a grandmaster's port listens before it serves, if not three Announce intervals.
+    pub listen: Option<Span>,
+    /// Whether a grandmaster starts to serve beside one that is not in the roster.
+    pub take_over: bool,
+    /// C37.238's grandmasterID.
+    pub grandmaster_id: u16,
+    /// How far the local time that C37.238-2011 announces is ahead of UTC.
+    pub local_time_offset: Span,
+    /// That time's name.
+    pub local_time_name: String,
+    /// What a transparent clock adds to C37.238's inaccuracy, if not a figure for its timestamps.
+    pub inaccuracy: Option<Span>,
+    /// A slave follows no grandmaster with a higher clockClass.
+    pub max_class: u8,
+    /// A slave that has locked follows no larger jump of the grandmaster's time.
+    pub max_step: Option<Span>,
+    /// The most that a slave's ports may differ by without an alarm.
+    pub max_disagreement: Span,
     /// What becomes of time that cannot be verified.
     pub policy: Policy,
     /// The longest that a Sync may take over one link.
@@ -111,6 +154,8 @@ impl Settings {
             role,
             name,
             ports,
+            profile: Profile::Iec61850,
+            delay_mechanism: DelayMechanism::PeerToPeer,
             domain: 0,
             vlan: None,
             log_sync_interval: 0,
@@ -118,7 +163,18 @@ impl Settings {
             log_pdelay_interval: 0,
             priority1: 128,
             priority2: 128,
-            utc_offset: 37,
+            source: TimeSource::Free,
+            leaps: LeapTable::assumed(OFFSET_SINCE_2017),
+            accuracy_limit: Span::nanos(250),
+            listen: None,
+            take_over: false,
+            grandmaster_id: 3,
+            local_time_offset: Span::ZERO,
+            local_time_name: "UTC".into(),
+            inaccuracy: None,
+            max_class: u8::MAX,
+            max_step: None,
+            max_disagreement: Span::micros(100),
             policy: Policy::Enforce,
             max_link_delay: Span::millis(10),
             max_path_delay: Span::millis(50),
@@ -130,6 +186,12 @@ impl Settings {
             steer: true,
             step_threshold: Span::micros(20),
         }
+    }
+
+    /// Never so short that a grandmaster of a usual profile could go unheard, unless it is set.
+    pub(crate) fn listening_time(&self) -> Span {
+        let interval = Span::from_log_secs(self.log_announce_interval.max(0));
+        self.listen.unwrap_or(interval * RECEIPT_TIMEOUT.into())
     }
 
     /// Between two neighbours, both oscillators wander.

@@ -25,6 +25,7 @@ impl Rates {
             local: Instant::at(local),
             wall: Instant::at(wall),
             error: Span::nanos(if self.0 == 0.0 { 0 } else { 1 }),
+            wall_error: Span::ZERO,
         }
     }
 }
@@ -54,6 +55,7 @@ impl Bench {
             .map(|port| PortSettings::new(MacAddr(2, 0, 0, 0, index as u8, port)))
             .collect();
         let mut settings = Settings::new(member.roles[0], member.name.clone(), ports);
+        settings.listen = Some(Span::ZERO);
         configure(&mut settings);
         let credentials =
             Credentials { roster: site.roster.clone(), member, keys: site.keys[index].clone() };
@@ -392,4 +394,45 @@ fn of_two_copies_of_a_plain_sync_the_earliest_counts() {
     assert_eq!(clock.feed(0, &sync.encode()), []);
     let sent = clock.feed(0, &message(OTHER_DOMAIN, Body::FollowUp(Timestamp::ZERO)).encode());
     assert_eq!(Message::decode(&sent[0].1).unwrap().header.correction, Span::micros(2).into());
+}
+
+/// The managementId and data, or the error, of each answer that a two-port clock gives.
+fn manage(is_signed: bool, target: PortIdentity, action: u8, id: u16) -> Vec<(u16, Vec<u8>)> {
+    let mut bench = Bench::new(&site(), 2, 2, |_| {});
+    if !is_signed {
+        let ports = [1, 2].map(|port| PortSettings::new(MacAddr(2, 0, 0, 0, 0, port)));
+        let settings = Settings::new(Role::Slave, "pmu1".parse().unwrap(), ports.into());
+        bench.node =
+            Node::new(settings, None, ChaCha20Rng::seed_from_u64(0), bench.rates.at(bench.now));
+    }
+    let body =
+        Management { target, starting_boundary_hops: 1, boundary_hops: 1, action, reserved: 0 };
+    let mut request = Message::new(0, STRANGER, 5, Body::Management(body));
+    request.tlvs.push(Tlv { kind: 1, value: [id.to_be_bytes(), [9, 0]].concat() });
+    let answers = bench.feed(1, &request.encode()).into_iter().map(|(port, answer)| {
+        let mut answer = Message::decode(&answer).unwrap();
+        assert!(
+            port == 1 && matches!(answer.body, Body::Management(body) if body.target == STRANGER)
+        );
+        answer.tlvs.pop().map(|tlv| (tlv.kind, tlv.value)).unwrap()
+    });
+    answers.collect()
+}
+
+#[test]
+fn a_plain_clock_answers_get_refuses_set_and_a_signed_one_does_neither() {
+    use vouchtime_wire::management::action::*;
+    let all = PortIdentity { clock: ClockIdentity::ALL, number: u16::MAX };
+    let (priority1, port_data_set) = (0x2005, 0x2004);
+    assert_eq!(manage(false, all, GET, priority1), [(1, vec![0x20, 5, 128, 0])]);
+    assert_eq!(manage(false, all, SET, priority1), [(2, vec![0, 5, 0x20, 5, 0, 0, 0, 0])]);
+    assert_eq!(manage(false, all, GET, 0xc000), [(2, vec![0, 6, 0xc0, 0, 0, 0, 0, 0])]);
+    assert_eq!(manage(false, all, GET, port_data_set).len(), 2);
+    assert_eq!(manage(false, PortIdentity { number: 2, ..all }, GET, port_data_set).len(), 1);
+    assert_eq!(manage(false, all, RESPONSE, priority1), []);
+    assert_eq!(
+        manage(false, PortIdentity { clock: ClockIdentity([3; 8]), ..all }, GET, priority1),
+        []
+    );
+    assert_eq!(manage(true, all, GET, priority1), []);
 }

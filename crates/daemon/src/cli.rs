@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use vouchtime_auth::Role;
+use vouchtime_linux::Link;
 
 use crate::config::Config;
 use crate::output::Output;
@@ -68,9 +69,10 @@ pub fn run(role: Role, arguments: &Arguments) -> Result<()> {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
-        let ready = setup::prepare(&config, credentials, &mut warnings)?;
+        let links = Link::watch().await.context("cannot list the interfaces")?;
+        let ready = setup::prepare(&config, credentials, &links.borrow(), &mut warnings)?;
         let mut output = Output::start(arguments.json)?;
-        let result = driver::run(ready, warnings, &mut output).await;
+        let result = driver::run(ready, links, warnings, &mut output).await;
         output.finish();
         result
     })

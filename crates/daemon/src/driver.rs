@@ -1,71 +1,80 @@
 //! The loop between the kernel and the state machine.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
-use tokio::task::spawn_local;
-use tokio::time::{MissedTickBehavior, interval, sleep};
-use vouchtime_clock::{Adjustment, Event, Node, Token};
-use vouchtime_linux::{Clock, HostReading, Received, Sender};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Interval, MissedTickBehavior, sleep};
+use vouchtime_clock::{Adjustment, Event, Measurement, Node, State, Token};
+use vouchtime_linux::{Break, Clock, HostReading, Link, Received, Stamp};
+use vouchtime_wire::{Instant, Reading, Span, Wall};
 
-use crate::Line;
 use crate::output::Output;
-use crate::setup::{OpenPort, Ready};
+use crate::port::{Input, Inputs, Port, Surroundings};
+use crate::setup::Ready;
+use crate::steering::{Permit, Steering};
 use crate::workers::Workers;
+use crate::{Line, chrony};
 
 /// Short, so that frames wait in the kernel, where each port has a queue of its own.
 const INPUT_QUEUE: usize = 16;
-/// The wait after a socket's error, so that a lasting one cannot spin.
-const ERROR_PAUSE: Duration = Duration::from_millis(100);
-/// How often the output sums up what it has folded.
-const OUTPUT_TICK: Duration = Duration::from_millis(250);
-/// So many sends in a row without a timestamp mean that the interface takes none.
-const UNSTAMPED_LIMIT: u32 = 8;
-
-enum Input {
-    Frame(Received),
-    Sent(Token, HostReading),
-    Error(std::io::Error),
-}
-
-struct Egress {
-    name: String,
-    sender: Rc<Sender<Token>>,
-    /// Sends since the last transmit timestamp, and whether they were too many at the last tick.
-    unstamped: u32,
-    was_unstamped: bool,
-}
+/// How often clocks and ports are looked after, and the output sums up what it has folded.
+const TICK: Duration = Duration::from_millis(250);
+/// How often the host is searched for another time daemon.
+const RIVAL_TICK: Duration = Duration::from_secs(5);
 
 struct Driver<'a> {
     node: Node,
     clock: Clock,
-    ports: Vec<Egress>,
+    ports: Vec<Port>,
+    inputs: Inputs,
     workers: Workers,
+    steering: Steering,
+    permit: Permit,
+    /// The best guess at a clock's error where no bound is proved.
+    last_offset: Span,
+    leap_expiry: Option<(Instant<Wall>, String)>,
     output: &'a mut Output,
 }
 
-pub(crate) async fn run(ready: Ready, warnings: Vec<String>, output: &mut Output) -> Result<()> {
-    let Ready { node, clock, ports, report_interval, started } = ready;
+pub(crate) async fn run(
+    ready: Ready,
+    mut links: watch::Receiver<Vec<Link>>,
+    warnings: Vec<String>,
+    output: &mut Output,
+) -> Result<()> {
+    let Ready { node, clock, ports, steering, chrony, leap_expiry, report_interval, started } =
+        ready;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (workers, mut results) = Workers::start()?;
     let (inputs, mut queue) = mpsc::channel(INPUT_QUEUE);
-    let ports =
-        ports.into_iter().enumerate().map(|(index, port)| listen(index, port, &inputs)).collect();
-    let mut driver = Driver { node, clock, ports, workers, output };
-    let mut tick = interval(OUTPUT_TICK);
-    let mut report = interval(report_interval.map_or(OUTPUT_TICK, |every| every.as_duration()));
-    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    report.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    // Only now, so that whoever waits for this line can count on a clean exit.
-    driver.output.print(&started);
-    warnings.into_iter().for_each(|warning| driver.output.warn(warning));
+    let (reporter, mut reports) = mpsc::channel(1);
+    if let Some(address) = chrony {
+        tokio::spawn(chrony::poll(address, reporter));
+    }
+    let ports = ports.into_iter().enumerate().map(|(index, plan)| Port::new(index, plan)).collect();
+    let (permit, last_offset) = (Permit::default(), Span::ZERO);
+    let mut driver = Driver {
+        node,
+        clock,
+        ports,
+        inputs,
+        workers,
+        steering,
+        permit,
+        last_offset,
+        leap_expiry,
+        output,
+    };
+    // Only after the signals, so that whoever waits for the first line can count on a clean exit.
+    driver.start(started, &links.borrow_and_update(), warnings)?;
 
+    let [mut tick, mut rival_tick, mut report] =
+        [TICK, RIVAL_TICK, report_interval.map_or(TICK, Span::as_duration)].map(every);
     loop {
-        let now = driver.clock.now();
+        let now = driver.now();
         let wait = driver
             .node
             .poll_timeout()
@@ -75,10 +84,22 @@ pub(crate) async fn run(ready: Ready, warnings: Vec<String>, output: &mut Output
             driver.drain()?;
         }
         tokio::select! {
-            Some((port, input)) = queue.recv() => driver.input(port, input),
-            Some(done) = results.recv() => driver.node.handle_job_done(driver.clock.now(), done),
+            Some((from, input)) = queue.recv() => driver.input(from, input),
+            Some(done) = results.recv() => {
+                let now = driver.now();
+                driver.node.handle_job_done(now, done);
+            }
             () = sleep(wait) => {}
-            _ = tick.tick() => driver.tick(),
+            _ = tick.tick() => driver.tick()?,
+            _ = rival_tick.tick() => driver.review_steering()?,
+            Ok(()) = links.changed() => {
+                let links = links.borrow_and_update().clone();
+                driver.change_ports(|port, with| port.update(&links, false, with));
+            }
+            Some(report) = reports.recv() => match (report, driver.now()) {
+                (Ok(report), now) => driver.node.handle_source_report(now, report),
+                (Err(error), _) => driver.output.warn(format!("{error:#}")),
+            },
             _ = report.tick(), if report_interval.is_some() => {
                 let host = HostReading::now();
                 driver.output.print(&Line::clock(host, driver.clock.at(host)));
@@ -88,97 +109,213 @@ pub(crate) async fn run(ready: Ready, warnings: Vec<String>, output: &mut Output
         }
         driver.drain()?;
     }
-    driver.node.handle_stop(driver.clock.now());
-    driver.drain()
+    let now = driver.now();
+    driver.node.handle_stop(now);
+    driver.drain()?;
+    driver.clock.keep(None).context("cannot slew the clock")
 }
 
-/// Starts the two tasks that feed a port's frames and transmit timestamps into the queue. They wait
-/// their turn for it, so a flooded port cannot starve another.
-fn listen(index: usize, port: OpenPort, inputs: &mpsc::Sender<(usize, Input)>) -> Egress {
-    let (mut receiver, sender) = (port.receiver, Rc::new(port.sender));
-    let stamps = sender.clone();
-    spawn_local(pump(index, inputs.clone(), async move || {
-        receiver.receive().await.map(Input::Frame)
-    }));
-    spawn_local(pump(index, inputs.clone(), async move || {
-        stamps.timestamp().await.map(|(token, at)| Input::Sent(token, at))
-    }));
-    Egress { name: port.name, sender, unstamped: 0, was_unstamped: false }
-}
-
-async fn pump(
-    port: usize,
-    inputs: mpsc::Sender<(usize, Input)>,
-    mut next: impl AsyncFnMut() -> std::io::Result<Input>,
-) {
-    loop {
-        let input = next().await.unwrap_or_else(Input::Error);
-        let failed = matches!(input, Input::Error(_));
-        if inputs.send((port, input)).await.is_err() {
-            return;
-        }
-        if failed {
-            sleep(ERROR_PAUSE).await;
-        }
-    }
+fn every(period: Duration) -> Interval {
+    let mut interval = tokio::time::interval(period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
 }
 
 impl Driver<'_> {
-    fn input(&mut self, port: usize, input: Input) {
-        let now = self.clock.now();
+    /// What is wrong with a port now is a mistake of the user's, and so ends the daemon.
+    fn start(&mut self, mut started: Line, links: &[Link], warnings: Vec<String>) -> Result<()> {
+        self.output.hold();
+        warnings.into_iter().for_each(|warning| self.output.warn(warning));
+        let mut with =
+            Surroundings { clock: &mut self.clock, inputs: &self.inputs, output: self.output };
+        self.ports.iter_mut().try_for_each(|port| port.update(links, true, &mut with))?;
+        self.review_steering()?;
+        if let Line::Started { steer, .. } = &mut started {
+            *steer =
+                self.steering.name(&self.permit, !self.clock.hardware().is_empty()).to_string();
+        }
+        self.output.release_after(&started);
+        self.change_ports(|_, _| Ok(()));
+        self.drain()
+    }
+
+    /// The present, for the node, which first hears of any break in its clock.
+    fn now(&mut self) -> Reading {
+        let (broken, now) = (self.clock.take_break(), self.clock.now());
+        if let Some(Break::Jump { phc, by }) = broken {
+            // The size would keep repeats from being folded.
+            let way = if by > Span::ZERO { "forward" } else { "back" };
+            self.output
+                .warn(format!("/dev/ptp{phc} has jumped {way}, so every link is measured anew"));
+        }
+        if broken.is_some() {
+            self.node.handle_clock_jump(now);
+        }
+        now
+    }
+
+    fn input(&mut self, (index, opening): (usize, u32), input: Input) {
+        let port = &mut self.ports[index];
         match input {
+            _ if opening != port.opening => {}
             Input::Frame(Received { frame, timestamp }) => {
-                self.node.handle_frame(now, port, &frame, timestamp.map(|at| self.clock.at(at)));
+                let received = timestamp.and_then(|stamp| self.clock.of_stamp(stamp, port.phc));
+                let now = self.now();
+                self.node.handle_frame(now, index, &frame, received);
             }
-            Input::Sent(token, at) => {
-                self.ports[port].unstamped = 0;
-                self.node.handle_tx_timestamp(now, token, self.clock.at(at));
-            }
+            Input::Sent(token, stamp) => self.sent(index, token, stamp),
             Input::Error(error) => {
-                self.output.warn(format!("cannot receive on {}: {error}", self.ports[port].name))
+                self.output.warn(format!("cannot receive on {}: {error}", port.plan.label))
             }
+        }
+    }
+
+    fn sent(&mut self, index: usize, token: Token, stamp: Stamp) {
+        self.ports[index].stamped();
+        if let Some(sent) = self.clock.of_stamp(stamp, self.ports[index].phc) {
+            let now = self.now();
+            self.node.handle_tx_timestamp(now, token, sent);
         }
     }
 
     /// Frames first: a Sync is waiting in that queue.
     fn drain(&mut self) -> Result<()> {
         while let Some(transmit) = self.node.poll_transmit() {
-            let (port, wants_stamp) = (&mut self.ports[transmit.port], transmit.token.is_some());
-            match port.sender.send(&transmit.frame, transmit.token) {
-                Ok(()) => port.unstamped = port.unstamped.saturating_add(wants_stamp.into()),
-                Err(error) => self.output.warn(format!("cannot send on {}: {error}", port.name)),
+            let port = &self.ports[transmit.port];
+            match port.send(&transmit.frame, transmit.token) {
+                Ok(Some((token, stamp))) => self.sent(transmit.port, token, stamp),
+                Ok(None) => {}
+                Err(error) => {
+                    self.output.warn(format!("cannot send on {}: {error}", port.plan.label))
+                }
             }
         }
         while let Some(job) = self.node.poll_job() {
             self.workers.submit(job)?;
         }
         while let Some(event) = self.node.poll_event() {
-            match event {
-                Event::Adjust(Adjustment::Step(by)) => {
-                    self.clock.step(by).context("cannot step the clock")?
-                }
-                Event::Adjust(Adjustment::Frequency(to)) => {
-                    self.clock.set_frequency(to).context("cannot slew the clock")?
-                }
-                _ => {}
-            }
-            if let Some(line) = Line::of(&event, |port| self.ports[port].name.clone()) {
+            self.act_on(&event)?;
+            if let Some(line) = Line::of(&event, |port| self.ports[port].plan.label.clone()) {
                 self.output.report(line);
             }
         }
         Ok(())
     }
 
-    /// It takes two ticks to warn, so that a burst of sends whose timestamps are still queued is not mistaken.
-    fn tick(&mut self) {
-        for port in &mut self.ports {
-            if std::mem::replace(&mut port.was_unstamped, port.unstamped >= UNSTAMPED_LIMIT)
-                && port.was_unstamped
-            {
-                let name = &port.name;
-                self.output.warn(format!("{name} gives no transmit timestamps: `ethtool -T {name}` must list software-transmit"));
+    fn act_on(&mut self, event: &Event) -> Result<()> {
+        let result = match event {
+            Event::Adjust(Adjustment::Step(by)) => {
+                self.clock.step(*by).context("cannot step the clock")
             }
+            Event::Adjust(Adjustment::Frequency(to)) => {
+                self.clock.set_frequency(*to).context("cannot slew the clock")
+            }
+            Event::Adjust(Adjustment::Utc(utc)) => {
+                self.clock.set_utc(*utc).context("cannot set the TAI offset")
+            }
+            Event::Quality(quality) if self.steering.sets_tai && quality.utc.is_valid => {
+                vouchtime_linux::set_tai_offset(quality.utc.offset)
+                    .context("cannot set the TAI offset")
+            }
+            Event::Sample(measurement) => {
+                self.measured(measurement);
+                Ok(())
+            }
+            _ => Ok(()),
+        };
+        self.survive(result)
+    }
+
+    /// A PHC can vanish under us, and is then given up. If the system clock refuses, all is lost.
+    fn survive(&mut self, result: Result<()>) -> Result<()> {
+        match result {
+            Err(error) if !self.clock.hardware().is_empty() => {
+                self.output.warn(format!("{error:#}"));
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn measured(&mut self, sample: &Measurement) {
+        self.last_offset = sample.offset.abs() + sample.link_delay.abs();
+        let is_locked = || {
+            self.node.status(sample.received).is_some_and(|status| status.state == State::Locked)
+        };
+        let socket = &self.steering.chrony_socket;
+        if self.permit.feeds_chrony
+            && is_locked()
+            && let Err(error) = vouchtime_linux::feed_chrony(
+                socket,
+                sample.received.wall,
+                sample.offset,
+                sample.utc.at(sample.master).leap,
+            )
+        {
+            let socket = socket.display();
+            self.output.warn(format!(
+                "cannot feed chronyd ({error}): its configuration needs `refclock SOCK {socket}`"
+            ));
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let now = self.now();
+        let status = self
+            .node
+            .status(now)
+            .filter(|status| matches!(status.state, State::Locked | State::Holdover));
+        let error =
+            status.map(|status| status.bounds.map_or(self.last_offset, |bounds| bounds.insider));
+        let kept = self.clock.keep(error).context("cannot keep the clocks in step");
+        self.survive(kept)?;
+        self.change_ports(Port::tick);
+        if let Some((_, warning)) = self.leap_expiry.take_if(|(expires, _)| now.wall >= *expires) {
+            self.output.warn(warning);
         }
         self.output.tick();
+        Ok(())
+    }
+
+    /// Lets each port change, and tells the clock and the node what has come of it.
+    fn change_ports(
+        &mut self,
+        mut change: impl FnMut(&mut Port, &mut Surroundings<'_>) -> Result<()>,
+    ) {
+        let mut changed = Vec::new();
+        for (index, port) in self.ports.iter_mut().enumerate() {
+            let mut with =
+                Surroundings { clock: &mut self.clock, inputs: &self.inputs, output: self.output };
+            if let Err(error) = change(port, &mut with) {
+                self.output.warn(format!("{error:#}"));
+            }
+            changed.extend(port.take_change().map(|attachment| (index, attachment)));
+        }
+        for phc in self.clock.hardware() {
+            if self.ports.iter().all(|port| port.phc != Some(phc)) {
+                self.clock.detach(phc);
+            }
+        }
+        let now = self.now();
+        changed
+            .into_iter()
+            .for_each(|(index, attachment)| self.node.handle_attachment(now, index, attachment));
+        self.node.handle_steering(now, self.clock.is_steerable());
+    }
+
+    fn review_steering(&mut self) -> Result<()> {
+        let permit = self.steering.review();
+        if permit == self.permit {
+            return Ok(());
+        }
+        permit.warning.iter().for_each(|warning| self.output.warn(warning.clone()));
+        // Slews end while we may still end them.
+        let now = self.now();
+        self.node.handle_steering(now, false);
+        self.drain()?;
+        self.clock.keep(None).context("cannot slew the clock")?;
+        self.clock.set_reach(permit.reach);
+        self.permit = permit;
+        Ok(())
     }
 }

@@ -1,31 +1,33 @@
-//! From a configuration to a node with open sockets and a clock, or to an error with its remedy.
+//! From a configuration to a node and its clock, or to an error with its remedy.
 
-use std::io;
+use std::net::SocketAddr;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rand::SeedableRng;
+use anyhow::{Context, Result};
 use rand::rngs::{ChaCha20Rng, SysRng};
+use rand::{RngExt, SeedableRng};
 use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{Credentials, Node, Token};
-use vouchtime_linux::{Clock, Interface, Receiver, Sender, process};
-use vouchtime_wire::{ClockIdentity, MacAddr, Span};
+use vouchtime_clock::{Credentials, Node};
+use vouchtime_linux::{Clock, Link, Stamping, Transport, process};
+use vouchtime_wire::{ClockIdentity, Instant, MacAddr, Span, Wall};
 
 use crate::Line;
 use crate::config::{Config, Steer};
-
-pub(crate) struct OpenPort {
-    pub(crate) name: String,
-    pub(crate) receiver: Receiver,
-    pub(crate) sender: Sender<Token>,
-}
+use crate::port::Plan;
+use crate::steering::Steering;
 
 /// All that the driver needs.
 pub(crate) struct Ready {
     pub(crate) node: Node,
     pub(crate) clock: Clock,
-    pub(crate) ports: Vec<OpenPort>,
+    pub(crate) ports: Vec<Plan>,
+    pub(crate) steering: Steering,
+    /// Where a grandmaster's source answers, if that is chronyd.
+    pub(crate) chrony: Option<SocketAddr>,
+    /// When a grandmaster's leap table expires, and what to say then.
+    pub(crate) leap_expiry: Option<(Instant<Wall>, String)>,
     /// How often a virtual clock is reported.
     pub(crate) report_interval: Option<Span>,
+    /// Lacks what is steered, which depends on the ports.
     pub(crate) started: Line,
 }
 
@@ -37,115 +39,80 @@ pub fn system_rng() -> Result<ChaCha20Rng> {
 pub(crate) fn prepare(
     config: &Config,
     credentials: Option<Credentials>,
+    links: &[Link],
     warnings: &mut Vec<String>,
 ) -> Result<Ready> {
-    let known = Interface::all();
-    let interfaces: Vec<&Interface> = config
-        .file
-        .port
-        .iter()
-        .map(|port| find(&known, &port.interface, warnings))
-        .collect::<Result<_>>()?;
-    let ports: Vec<OpenPort> =
-        interfaces.iter().map(|interface| open(config.role(), interface)).collect::<Result<_>>()?;
-    let macs: Vec<MacAddr> = interfaces.iter().map(|interface| interface.mac).collect();
-
-    let steer = choose_steering(config, warnings)?;
+    let (role, asked, mut rng) = (config.role(), config.file.clock.steer, system_rng()?);
+    let mut ports = config.port_plans();
+    if let Some(port) = ports.iter().find(|port| port.transport == Transport::Ethernet)
+        && !process::may_open_raw_sockets()
+    {
+        return Err(port.lacks_capability());
+    }
+    let steering = Steering::new(role, asked, config.chrony_socket())?;
+    for port in &mut ports {
+        port.steers_hardware = steering.wants_hardware();
+        port.stamping = match asked {
+            // A virtual clock is made from the host's, so its timestamps must be too.
+            Steer::Virtual => port.stamping.filter(|kind| *kind != Stamping::Hardware),
+            Steer::Phc if role == Role::Slave => Some(Stamping::Hardware),
+            _ => port.stamping,
+        };
+        port.allows_hardware = asked != Steer::Virtual;
+    }
     let simulated = &config.file.clock.simulated;
-    let clock = match steer {
+    let mut clock = match asked {
         Steer::Virtual => Clock::new_virtual(simulated.offset.0, simulated.drift.0),
         _ => Clock::system(),
     };
 
+    // A plain clock is named by its first address, which an interface that is late cannot give.
+    let [a, b, c, d, e]: [u8; 5] = rng.random();
+    let mac = |port: &Plan| {
+        let link = links.iter().find(|link| link.interface.name == port.interface);
+        port.address.or(link.map(|link| link.interface.mac)).unwrap_or(MacAddr(2, a, b, c, d, e))
+    };
+    let macs: Vec<MacAddr> = ports.iter().map(mac).collect();
     let member = credentials.as_ref().map(|credentials| &credentials.member);
     let name = member
         .map_or_else(|| Name::from(ClockIdentity::from(macs[0])), |member| member.name.clone());
     let mut settings = config.settings(name, &macs);
-    settings.steer = steer != Steer::None;
+    let mut leap_expiry = None;
+    if let Some(table) = config.leap_table(warnings)? {
+        leap_expiry = table.expires().map(|expires| (expires, config.leap_table_expired()));
+        settings.leaps = table;
+    }
+    settings.steer = false;
+
     let started = Line::Started {
         name: settings.name.clone(),
-        role: config.role(),
-        ports: ports.iter().map(|port| port.name.clone()).collect(),
+        role,
+        ports: ports.iter().map(|port| port.label.clone()).collect(),
         mode: config.file.security.mode,
         policy: settings.policy,
-        steer: steer.to_string(),
+        steer: String::new(),
     };
     let report_interval =
-        simulated.report_interval.filter(|_| steer == Steer::Virtual).map(|interval| interval.0);
-    let node = Node::new(settings, credentials, system_rng()?, clock.now());
-    Ok(Ready { node, clock, ports, report_interval, started })
-}
-
-fn find<'a>(
-    known: &'a [Interface],
-    name: &str,
-    warnings: &mut Vec<String>,
-) -> Result<&'a Interface> {
-    let interface = known.iter().find(|interface| interface.name == name).with_context(|| {
-        let names: Vec<&str> = known.iter().map(|interface| interface.name.as_str()).collect();
-        format!(
-            "there is no interface {name:?}: choose from those of `ip link` ({}) with `-i NAME`",
-            names.join(", ")
-        )
-    })?;
-    if !interface.is_up {
-        warnings.push(format!("interface {name} is down: run `sudo ip link set {name} up`"));
-    }
-    Ok(interface)
-}
-
-fn open(role: Role, interface: &Interface) -> Result<OpenPort> {
-    let name = interface.name.clone();
-    match Receiver::open(interface).and_then(|receiver| Ok((receiver, Sender::open(interface)?))) {
-        Ok((receiver, sender)) => Ok(OpenPort { name, receiver, sender }),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(anyhow!(
-            "a raw socket on {name} needs the capability CAP_NET_RAW: run `{}`",
-            setcap(role)
-        )),
-        Err(error) => Err(error).with_context(|| format!("cannot open a raw socket on {name}")),
-    }
-}
-
-fn setcap(role: Role) -> String {
-    let capabilities = if role == Role::Slave { "cap_net_raw,cap_sys_time" } else { "cap_net_raw" };
-    let program = std::env::current_exe().unwrap_or_else(|_| format!("vouchtime-{role}").into());
-    format!("sudo setcap {capabilities}+ep {}", program.display())
-}
-
-/// What the node will do with its clock: never `Auto`.
-fn choose_steering(config: &Config, warnings: &mut Vec<String>) -> Result<Steer> {
-    let lacks = || {
-        format!(
-            "steering the system clock needs the capability CAP_SYS_TIME: run `{}`",
-            setcap(Role::Slave)
-        )
-    };
-    Ok(match config.file.clock.steer {
-        Steer::Virtual => Steer::Virtual,
-        _ if config.role() != Role::Slave => Steer::None,
-        Steer::None => Steer::None,
-        Steer::System => {
-            ensure!(
-                process::may_set_time(),
-                "{}, or measure only with `--set clock.steer=none`",
-                lacks()
-            );
-            warnings.extend(
-                process::rival_time_daemon()
-                    .map(|rival| format!("{rival} may be steering the system clock too")),
-            );
-            Steer::System
-        }
-        Steer::Auto => {
-            let rival = process::rival_time_daemon()
-                .map(|rival| format!("{rival} is running: stop it, or set clock.steer=system"));
-            match rival.or_else(|| (!process::may_set_time()).then(lacks)) {
-                Some(obstacle) => {
-                    warnings.push(format!("the clock is only measured, because {obstacle}"));
-                    Steer::None
-                }
-                None => Steer::System,
-            }
-        }
+        simulated.report_interval.filter(|_| asked == Steer::Virtual).map(|interval| interval.0);
+    let node = Node::new(settings, credentials, rng, clock.now());
+    Ok(Ready {
+        node,
+        clock,
+        ports,
+        steering,
+        chrony: config.chrony_source(),
+        leap_expiry,
+        report_interval,
+        started,
     })
+}
+
+/// The command that gives this program all that its role can need.
+pub(crate) fn setcap(role: Role) -> String {
+    let time = if role == Role::TransparentClock { "" } else { ",cap_sys_time" };
+    let program = std::env::current_exe().unwrap_or_else(|_| format!("vouchtime-{role}").into());
+    format!(
+        "sudo setcap cap_net_raw,cap_net_admin,cap_net_bind_service{time}+ep {}",
+        program.display()
+    )
 }

@@ -18,7 +18,10 @@ const RATE_DOUBT: f64 = 500e-6;
 const MAX_SLEW: f64 = 0.11;
 
 fn read(clock: ClockId) -> Span {
-    let time = clock_gettime(clock).expect("Linux always has these clocks");
+    span(clock_gettime(clock).expect("Linux always has these clocks"))
+}
+
+pub(crate) fn span(time: nix::sys::time::TimeSpec) -> Span {
     #[allow(clippy::useless_conversion, reason = "the fields are narrower on 32-bit systems")]
     let (secs, nanos) = (time.tv_sec().into(), time.tv_nsec().into());
     Span::secs(secs) + Span::nanos(nanos)

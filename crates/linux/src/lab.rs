@@ -73,7 +73,23 @@ pub async fn cable(pairs: &[(String, String)]) -> Result<(), Forbidden> {
 /// Joins interfaces by a bridge that passes peer delay too, as a wire would.
 pub async fn splice(bridge: &str, ports: &[String]) -> io::Result<()> {
     const PEER_DELAY_GROUP: u16 = 1 << 0x0e;
-    let message = LinkBridge::new(bridge).group_fwd_mask(PEER_DELAY_GROUP).up().build();
+    join(bridge, ports, PEER_DELAY_GROUP).await
+}
+
+/// Joins interfaces by a bridge that, like any switch, passes nothing that is meant for one link.
+pub async fn switch(bridge: &str, ports: &[String]) -> io::Result<()> {
+    join(bridge, ports, 0).await
+}
+
+/// Sets an interface up or down.
+pub async fn set_up(interface: &str, is_up: bool) -> io::Result<()> {
+    let link = LinkUnspec::new_with_name(interface);
+    let message = if is_up { link.up() } else { link.down() }.build();
+    netlink(async |links| links.set(message).execute().await).await
+}
+
+async fn join(bridge: &str, ports: &[String], forwarded_groups: u16) -> io::Result<()> {
+    let message = LinkBridge::new(bridge).group_fwd_mask(forwarded_groups).up().build();
     netlink(async |links| links.add(message).execute().await).await?;
     let bridge = index(bridge)?;
     netlink(async |links| {

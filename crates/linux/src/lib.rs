@@ -1,15 +1,21 @@
-//! What the daemons need of Linux: packet sockets with kernel timestamps, clocks, and namespaces.
+//! What the daemons need of Linux: sockets with timestamps, clocks, links, and namespaces.
 
 mod clock;
 mod host;
 mod interface;
 pub mod lab;
-mod packet;
+mod nic;
 pub mod process;
+mod refclock;
+mod socket;
 #[allow(unsafe_code)]
 mod sys;
+mod watch;
 
-pub use clock::Clock;
+pub use clock::{Break, Clock, Cross, HardwareClock, Phc, Reach, set_tai_offset};
 pub use host::HostReading;
 pub use interface::Interface;
-pub use packet::{Received, Receiver, Sender};
+pub use nic::HardwareStamping;
+pub use refclock::feed_chrony;
+pub use socket::{Received, Receiver, Sender, SocketOptions, Stamp, Stamping, Transport};
+pub use watch::Link;

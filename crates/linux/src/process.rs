@@ -1,14 +1,27 @@
 //! What this process may do, and what else runs on the host.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 
 use caps::{CapSet, Capability};
+use nix::fcntl::{Flock, FlockArg};
 
 use crate::sys;
 
-/// Programs that steer the system clock, as `/proc/PID/comm` spells them.
-const TIME_DAEMONS: [&str; 6] =
-    ["chronyd", "ntpd", "ntp-daemon", "systemd-timesyn", "phc2sys", "ptpd"];
+/// Programs that steer the system clock or a PHC, as `/proc/PID/comm` spells them.
+const TIME_DAEMONS: [&str; 9] = [
+    "chronyd",
+    "ntpd",
+    "ntp-daemon",
+    "systemd-timesyn",
+    "ptp4l",
+    "phc2sys",
+    "ts2phc",
+    "ptpd",
+    "statime",
+];
+/// Held by the one vouchtime slave that steers this host's clocks.
+const STEERING_LOCK: &str = "/run/lock/vouchtime-clock";
 
 /// Whether the process may adjust the system clock: it has `CAP_SYS_TIME`, and not merely in a user
 /// namespace of its own.
@@ -19,12 +32,39 @@ pub fn may_set_time() -> bool {
         && caps::has_cap(None, CapSet::Effective, Capability::CAP_SYS_TIME).unwrap_or(false)
 }
 
-/// The name of another running program that steers the system clock.
+/// Whether the process has `CAP_NET_RAW`.
+pub fn may_open_raw_sockets() -> bool {
+    caps::has_cap(None, CapSet::Effective, Capability::CAP_NET_RAW).unwrap_or(true)
+}
+
+/// The name of another running program that steers this host's clocks.
 pub fn rival_time_daemon() -> Option<&'static str> {
     fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
         let name = fs::read_to_string(entry.path().join("comm")).ok()?;
         TIME_DAEMONS.into_iter().find(|daemon| *daemon == name.trim_end())
     })
+}
+
+/// The right to steer this host's clocks, as far as other vouchtime slaves go. It ends when dropped.
+#[derive(Debug)]
+pub struct SteeringClaim(#[expect(dead_code, reason = "it is only held")] Option<Flock<File>>);
+
+impl SteeringClaim {
+    /// None if another slave has it. Where there can be no lock file, nobody can have it.
+    pub fn take() -> Option<Self> {
+        let mut options = File::options();
+        options.read(true).mode(0o644).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        // Another user's file can be locked, but not created again.
+        match options
+            .open(STEERING_LOCK)
+            .or_else(|_| options.write(true).create(true).open(STEERING_LOCK))
+        {
+            Ok(file) => {
+                Flock::lock(file, FlockArg::LockExclusiveNonblock).ok().map(|lock| Self(Some(lock)))
+            }
+            Err(_) => Some(Self(None)),
+        }
+    }
 }
 
 /// Makes the calling thread give way to all ordinary work.

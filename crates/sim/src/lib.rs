@@ -6,6 +6,7 @@
 pub mod attack;
 mod ideal;
 mod network;
+mod nic;
 mod oscillator;
 mod outcome;
 mod scenario;

@@ -7,9 +7,8 @@ use rand::rngs::ChaCha20Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use vouchtime_clock::Adjustment;
-use vouchtime_wire::{Instant, Local, Reading, Span};
+use vouchtime_wire::{Instant, Leap, Local, Reading, Span, Wall};
 
-use crate::START;
 use crate::scenario::ClockModel;
 
 /// Seconds of the past that can still be read.
@@ -31,22 +30,25 @@ pub(crate) struct Oscillator {
     first_second: i64,
     seconds: VecDeque<Second>,
     /// The steered clock: its reading and the oscillator's at the last adjustment, and its rate.
-    wall: Span,
+    wall: Instant<Wall>,
     adjusted: Instant<Local>,
     steering: f64,
+    /// The leap second that it will make, as a kernel does. `wall` is without it.
+    leap: Option<Leap>,
 }
 
 impl Oscillator {
-    pub(crate) fn new(model: ClockModel, rng: &mut ChaCha20Rng) -> Self {
+    pub(crate) fn new(model: ClockModel, start: Instant<Wall>, rng: &mut ChaCha20Rng) -> Self {
         let frequency = model.drift().0 + model.drift_spread().0 * rng.random_range(-1.0..=1.0);
         Self {
             model,
             rng: ChaCha20Rng::from_rng(rng),
             first_second: 0,
             seconds: [Second { ahead: UPTIME, frequency }].into(),
-            wall: START + model.offset().0,
+            wall: start + model.offset().0,
             adjusted: Instant::at(UPTIME),
             steering: 0.0,
+            leap: None,
         }
     }
 
@@ -84,8 +86,13 @@ impl Oscillator {
 
     /// The present, as software reads it.
     pub(crate) fn now(&mut self, at: Span) -> Reading {
-        let local = self.local(at);
-        self.reading(local, 1, Span::ZERO)
+        let (local, error) = (self.local(at), self.model.read_error().0);
+        let off_by = if error == Span::ZERO {
+            error
+        } else {
+            error.times(self.rng.random_range(-1.0..=1.0))
+        };
+        self.reading(local + off_by, 1, error)
     }
 
     /// A frame's timestamp, with the hardware's jitter and resolution.
@@ -100,24 +107,32 @@ impl Oscillator {
         let half = Span::nanos(resolution as i64) / 2;
         let ticks = (exact.since_epoch() + half).as_nanos() / resolution;
         let local = Instant::at(Span::nanos((ticks * resolution) as i64));
-        Reading { local, wall: Instant::at(self.wall_at(local)), error: half + jitter }
+        Reading { local, wall: self.wall_at(local), error: half + jitter, wall_error: Span::ZERO }
     }
 
-    fn wall_at(&self, local: Instant<Local>) -> Span {
+    fn wall_at(&self, local: Instant<Local>) -> Instant<Wall> {
+        self.leap.map_or(self.unleapt(local), |leap| leap.apply(self.unleapt(local)))
+    }
+
+    fn unleapt(&self, local: Instant<Local>) -> Instant<Wall> {
         self.wall + (local - self.adjusted) + (local - self.adjusted).times(self.steering)
     }
 
     /// The steered clock, exactly.
-    pub(crate) fn wall(&mut self, at: Span) -> Span {
+    pub(crate) fn wall(&mut self, at: Span) -> Instant<Wall> {
         let local = self.local(at);
         self.wall_at(local)
     }
 
     pub(crate) fn adjust(&mut self, at: Span, adjustment: Adjustment) {
-        (self.wall, self.adjusted) = (self.wall(at), self.local(at));
+        let local = self.local(at);
+        let unleapt = self.unleapt(local);
+        (self.wall, self.adjusted) = (self.wall_at(local), local);
+        self.leap.take_if(|leap| unleapt >= leap.moment());
         match adjustment {
-            Adjustment::Step(by) => self.wall += by,
+            Adjustment::Step(by) => self.wall = self.wall + by,
             Adjustment::Frequency(to) => self.steering = to,
+            Adjustment::Utc(utc) => self.leap = utc.leap,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use vouchtime_auth::{Blame, Name, Reason, Rejection};
-use vouchtime_clock::{Bounds, State, Status};
+use vouchtime_clock::{Bounds, Measurement, State, Status};
 use vouchtime_wire::Span;
 
 use crate::Scenario;
@@ -57,6 +57,12 @@ pub struct Outcome {
     pub true_error_rms: Span,
     /// Of the slaves' clocks, after settling.
     pub true_error_max: Span,
+    /// Of the slaves' clocks against UTC itself, after settling: the grandmaster's own error too.
+    pub utc_error_max: Span,
+    /// The longest that a slave waited between two samples, after settling.
+    pub outage_max: Span,
+    /// The clockClass of the samples, each time that it changed.
+    pub classes: Vec<u8>,
     /// Of any verified sample, before filtering.
     pub sample_error_max: Span,
     /// The largest that a sample claimed after settling.
@@ -130,11 +136,26 @@ impl Recorder {
         }
     }
 
-    /// `verified` has the hops and the claimed bounds, and the true error.
-    pub(crate) fn sample(&mut self, now: Span, verified: Option<(usize, Bounds, Span)>) {
+    /// `outage` is the time since that slave's last sample.
+    pub(crate) fn sample(
+        &mut self,
+        now: Span,
+        sample: &Measurement,
+        error: Span,
+        outage: Option<Span>,
+    ) {
+        let classes = &mut self.outcome.classes;
+        if classes.last() != Some(&sample.class) && classes.len() < SLICES as usize {
+            classes.push(sample.class);
+        }
+        if let Some(outage) = outage.filter(|_| now >= self.settle) {
+            self.outcome.outage_max = self.outcome.outage_max.max(outage);
+        }
         self.outcome.accepted += 1;
         self.settled_samples += u64::from(now >= self.settle);
-        let Some((hops, bounds, error)) = verified else { return };
+        let Some((hops, bounds)) = sample.voucher.as_ref().map(|v| (v.hops.len(), v.bounds)) else {
+            return;
+        };
         let share = error.abs().as_secs_f64() / self.check(bounds, error).as_secs_f64();
         let outcome = &mut self.outcome;
         outcome.closest_to_bound = outcome.closest_to_bound.max(share);
@@ -150,14 +171,22 @@ impl Recorder {
         }
     }
 
+    /// A look at a grandmaster's time. What it states of its source is a bound like any other.
+    pub(crate) fn source(&mut self, stated: Option<Span>, true_error: Span) {
+        if let Some(stated) = stated {
+            self.check(Bounds { outsider: stated, insider: stated }, true_error);
+        }
+    }
+
     /// A look at a slave's clock.
-    pub(crate) fn clock(&mut self, now: Span, status: &Status, true_error: Span) {
+    pub(crate) fn clock(&mut self, now: Span, status: &Status, true_error: Span, utc_error: Span) {
         if let Some(bounds) = status.bounds {
             self.check(bounds, true_error);
         }
         if now >= self.settle {
             self.squares = (self.squares.0 + true_error.as_secs_f64().powi(2), self.squares.1 + 1);
             self.outcome.true_error_max = self.outcome.true_error_max.max(true_error.abs());
+            self.outcome.utc_error_max = self.outcome.utc_error_max.max(utc_error.abs());
         }
         if matches!(status.state, State::Listening | State::Locking) {
             return;

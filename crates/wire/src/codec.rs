@@ -56,6 +56,13 @@ pub trait Codec: Sized {
 
     /// Reads one value.
     fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError>;
+
+    /// The encoding alone.
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write(&mut out);
+        out
+    }
 }
 
 impl<const N: usize> Codec for [u8; N] {
@@ -81,7 +88,14 @@ macro_rules! integer_codec {
         }
     )*};
 }
-integer_codec!(u8, i8, u16, i16, u32, u64, i64);
+integer_codec!(u8, i8, u16, i16, u32, i32, u64, i64);
+
+/// Appends a PTPText, cut to what its length byte can count.
+pub(crate) fn write_text(text: &str, out: &mut Vec<u8>) {
+    let length = u8::try_from(text.len()).unwrap_or(u8::MAX);
+    out.push(length);
+    out.extend_from_slice(&text.as_bytes()[..length.into()]);
+}
 
 /// Declares a struct whose encoding is its fields in order, so that the layout is stated once.
 macro_rules! layout {

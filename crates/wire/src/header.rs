@@ -59,10 +59,25 @@ transparent_codec!(Flags);
 impl Flags {
     /// The time follows in a second message.
     pub const TWO_STEP: Self = Self(0x0200);
+    /// The sender is not the best master, and knows it.
+    pub const ALTERNATE_MASTER: Self = Self(0x0100);
+    /// This day's last minute has 61 seconds.
+    pub const LEAP_61: Self = Self(0x0001);
+    /// This day's last minute has 59 seconds.
+    pub const LEAP_59: Self = Self(0x0002);
+    /// Both the time and the frequency come from a primary reference.
+    pub const TRACEABLE: Self = Self(0x0030);
+    /// The time comes from a primary reference.
+    pub const TIME_TRACEABLE: Self = Self(0x0010);
     /// The grandmaster knows that currentUtcOffset is right.
     pub const UTC_OFFSET_VALID: Self = Self(0x0004);
     /// The timescale is PTP's, which runs currentUtcOffset ahead of UTC.
     pub const PTP_TIMESCALE: Self = Self(0x0008);
+
+    /// These flags if `condition` holds, and otherwise none.
+    pub fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::default() }
+    }
 
     /// Whether all of `other` is set.
     pub fn contains(self, other: Self) -> bool {

@@ -11,6 +11,11 @@ use crate::codec::{layout, transparent_codec};
 pub struct ClockIdentity(pub [u8; 8]);
 transparent_codec!(ClockIdentity);
 
+impl ClockIdentity {
+    /// Addresses every clock.
+    pub const ALL: Self = Self([0xff; 8]);
+}
+
 /// The traditional identity of a plain clock. A signed clock takes its own from the roster.
 impl From<MacAddr> for ClockIdentity {
     fn from(MacAddr(a, b, c, d, e, f): MacAddr) -> Self {

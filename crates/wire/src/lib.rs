@@ -9,11 +9,14 @@ mod codec;
 mod ethernet;
 mod header;
 mod identity;
+pub mod management;
 mod message;
+mod power;
 pub mod record;
 mod time;
 mod timestamp;
 mod tlv;
+mod utc;
 
 pub use body::{Announce, Body, ClockQuality, Management, Response};
 pub use codec::{Codec, DecodeError, Reader};
@@ -21,6 +24,8 @@ pub use ethernet::{ETHERTYPE_PTP, Frame, MacAddr, PEER_DELAY_MULTICAST, PRIMARY_
 pub use header::{Flags, Header, MessageType};
 pub use identity::{ClockIdentity, ParseIdentityError, PortIdentity};
 pub use message::{MAX_MESSAGE_LEN, Message};
+pub use power::{AlternateTime, Power};
 pub use time::{Instant, Local, Master, Peer, Reading, Span, Wall};
 pub use timestamp::{Correction, Timestamp};
 pub use tlv::Tlv;
+pub use utc::{Leap, Utc};

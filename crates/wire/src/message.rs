@@ -57,12 +57,12 @@ impl Message {
 
     /// The multicast address that its type goes to.
     pub fn destination(&self) -> MacAddr {
-        match self.body {
-            Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_) => {
-                PEER_DELAY_MULTICAST
-            }
-            _ => PRIMARY_MULTICAST,
-        }
+        if self.is_peer_delay() { PEER_DELAY_MULTICAST } else { PRIMARY_MULTICAST }
+    }
+
+    /// Whether it is meant for one link only.
+    pub fn is_peer_delay(&self) -> bool {
+        matches!(self.body, Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_))
     }
 
     /// Appends a PAD TLV that brings the message to `length`, if it has room for one.

@@ -222,6 +222,8 @@ pub struct Reading {
     pub wall: Instant<Wall>,
     /// How far `local` may lie from the moment itself, and from the moment of `wall`.
     pub error: Span,
+    /// How much further `wall` may be off, where it is a different piece of hardware than `local`.
+    pub wall_error: Span,
 }
 
 #[cfg(test)]

@@ -20,6 +20,12 @@ impl Tlv {
     pub const PAD: u16 = 0x8008;
 
     pub(crate) const HEADER_LEN: usize = 4;
+
+    /// The standard allows only even lengths.
+    pub(crate) fn padded(kind: u16, mut value: Vec<u8>) -> Self {
+        value.resize(value.len().next_multiple_of(2), 0);
+        Self { kind, value }
+    }
 }
 
 impl Codec for Tlv {

@@ -105,6 +105,10 @@ impl Filter {
         self.readings
     }
 
+    pub(super) fn noise(&self) -> Span {
+        Span::from_secs_f64(self.noise)
+    }
+
     pub(super) fn rate(&self) -> f64 {
         self.rate
     }

@@ -3,10 +3,12 @@
 mod bracket;
 mod filter;
 mod interval;
+mod line;
 mod syntony;
 
 pub(crate) use bracket::{Bracket, Observed, RoundTrip};
 pub(crate) use interval::Interval;
+pub(crate) use line::Line;
 pub(crate) use syntony::{Estimate, Syntony};
 
 /// The middle value, or the upper of the two.

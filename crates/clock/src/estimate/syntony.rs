@@ -73,6 +73,11 @@ impl Syntony {
         self.filter.as_ref().map_or(0, Filter::readings)
     }
 
+    /// The standard deviation of a reading.
+    pub(crate) fn noise(&self) -> Span {
+        self.filter.as_ref().map_or(Span::ZERO, Filter::noise)
+    }
+
     /// The grandmaster's most likely time.
     pub(crate) fn time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
         Some(Instant::at(at.since_epoch() + self.filter.as_ref()?.offset(at)))

@@ -1,230 +1,274 @@
-//! A two-step grandmaster.
+//! A grandmaster: it follows its source, stands for election, and serves where it wins.
+//!
+//! While it serves nowhere it follows the grandmaster that does, as a slave would. So it can carry
+//! that time on when it takes over, and no slave has to step.
 
+mod election;
+mod quality;
+mod server;
 mod session;
+mod source;
 mod timescale;
 
-use rand::RngExt;
-use vouchtime_auth::{Reason, SignedSync};
-use vouchtime_wire::record::{Chain, Mode, Origin, PROBE_LEN, ProbeReply, ProbeRequest};
-use vouchtime_wire::{
-    Announce, Body, ClockQuality, Correction, Flags, Instant, Local, Master, Message, Reading,
-    Span, Timestamp,
-};
+use vouchtime_wire::{Announce, Flags, Instant, Local, Master, Message, Reading, Span};
 
-use self::session::Session;
-use self::timescale::{CALIBRATION, SourceRate, Timescale};
-use crate::Notice;
-use crate::context::{Context, Purpose, next_period};
-use crate::job::Draft;
+use self::election::Seat;
+use self::quality::Damper;
+pub use self::quality::Quality;
+pub(crate) use self::server::SentSync;
+use self::server::Server;
+pub(crate) use self::source::Reference;
+use self::source::Source;
+pub use self::source::SourceReport;
+use self::timescale::{CALIBRATION, MAX_LAG};
+use crate::context::Context;
+use crate::estimate::Line;
 use crate::port::Port;
+use crate::receive::{Directory, rank};
 use crate::refusal::Refusal;
+use crate::slave::Slave;
+use crate::{Event, PortState, TimeSource};
 
-/// The next session is announced so many times before it takes over.
-const RENEWAL_ANNOUNCES: u32 = 5;
-/// A new timescale's first Sync waits this long, for receivers to probe its session.
-const PROBE_TIME: Span = Span::millis(100);
-/// The source is looked at at least this often.
+/// The source is looked at at least this often,
 const FOLLOW_INTERVAL: Span = Span::secs(1);
+/// and the election this often while a port does not serve.
+const STANDBY_INTERVAL: Span = Span::millis(250);
+/// A time that is served nowhere is given up after this long.
+const RETIREMENT: Span = Span::secs(10);
+/// A pre-master waits for no more than so many Syncs to learn a time from.
+const LEARNING_SYNCS: u32 = 24;
 
-/// Free-running: the default class, unknown accuracy and variance.
-const QUALITY: ClockQuality = ClockQuality { class: 248, accuracy: 0xfe, variance: 0xffff };
-const INTERNAL_OSCILLATOR: u8 = 0xa0;
-
-/// A Sync that waits for its transmit timestamp.
-#[derive(Debug)]
-pub(crate) struct SentSync {
-    sequence: u16,
-    timescale: u64,
-    signed: Option<SignedSync>,
+/// The time that a grandmaster serves.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Served {
+    /// Changes when the time is broken.
+    pub timescale: u64,
+    /// The time.
+    pub time: Instant<Master>,
+    /// What it says of it.
+    pub quality: Quality,
 }
 
 pub(crate) struct Grandmaster {
-    source_rate: SourceRate,
-    /// None while the source's rate is first measured.
-    timescale: Option<Timescale>,
-    session: Option<Session>,
-    next_session: Option<Session>,
-    renewal_due: Instant<Local>,
-    follow_due: Instant<Local>,
-    sync_due: Instant<Local>,
-    announce_due: Instant<Local>,
-    sync_sequence: u16,
-    announce_sequence: u16,
-    /// The next Sync of each port.
-    prepared: Vec<(Message, Option<SignedSync>)>,
+    source: Source,
+    seats: Vec<Seat>,
+    /// It outlasts the serving, so that probes on their way are still answered.
+    server: Option<Server>,
+    follower: Slave,
+    is_following: bool,
+    quality: Quality,
+    damper: Damper,
+    review_due: Instant<Local>,
+    /// The host's clock has been compared with the oscillator by then.
+    calibrated: Instant<Local>,
+    /// Since when it has had ports to serve, and has waited for a time to serve there.
+    learning_since: Option<Instant<Local>>,
+    /// The source could not be read the last time, because of a leap second.
+    is_leaping: bool,
 }
 
 impl Grandmaster {
     pub(crate) fn new(cx: &mut Context) -> Self {
-        let start = cx.local() + CALIBRATION;
         Self {
-            source_rate: SourceRate::new(cx.now),
-            timescale: None,
-            session: None,
-            next_session: None,
-            renewal_due: start,
-            follow_due: start,
-            sync_due: start,
-            announce_due: start,
-            // So that a quick restart does not reuse ids that receivers still remember.
-            sync_sequence: cx.rng.random(),
-            announce_sequence: cx.rng.random(),
-            prepared: Vec::new(),
+            source: Source::new(&cx.settings, cx.now),
+            seats: cx.settings.ports.iter().map(|_| Seat::new(cx)).collect(),
+            server: None,
+            follower: Slave::new(cx),
+            is_following: false,
+            quality: Quality::FREE,
+            damper: Damper::default(),
+            review_due: cx.local(),
+            calibrated: cx.local() + CALIBRATION,
+            learning_since: None,
+            is_leaping: false,
         }
+    }
+
+    pub(crate) fn follower(&mut self) -> Option<&mut Slave> {
+        self.is_following.then_some(&mut self.follower)
+    }
+
+    pub(crate) fn port_state(&self, port: usize) -> PortState {
+        self.seats[port].state
+    }
+
+    pub(crate) fn data(&self, cx: &Context) -> (Announce, Flags) {
+        self.quality.data(cx)
+    }
+
+    pub(crate) fn served(&self, at: Instant<Local>) -> Option<Served> {
+        let timescale = &self.server.as_ref().filter(|_| self.is_serving())?.timescale;
+        Some(Served { timescale: timescale.id, time: timescale.at(at), quality: self.quality })
+    }
+
+    pub(crate) fn stranger_heard(&mut self, port: usize, until: Instant<Local>) {
+        self.seats[port].stranger_until = self.seats[port].stranger_until.max(until);
+    }
+
+    pub(crate) fn handle_source(&mut self, cx: &mut Context, reference: Reference) {
+        if !matches!(cx.settings.source, TimeSource::Free) {
+            self.source.heard(reference);
+        }
+    }
+
+    /// The time goes on as nearly as it can, but as a new timescale: no bound covers the break.
+    pub(crate) fn forget_clock(&mut self, cx: &mut Context) {
+        self.source.forget_clock(cx.now);
+        self.follower.forget_clock(cx);
+        self.calibrated = cx.local() + CALIBRATION;
+        self.server = self.server.take().filter(|_| self.is_serving()).map(|old| {
+            let time = old.timescale.line(cx.local());
+            Server::new(cx, time)
+        });
+    }
+
+    fn ports_in(&self, state: PortState) -> Vec<usize> {
+        (0..self.seats.len()).filter(|&port| self.seats[port].state == state).collect()
+    }
+
+    fn is_serving(&self) -> bool {
+        self.seats.iter().any(|seat| seat.state == PortState::Master)
     }
 
     pub(crate) fn deadline(&self) -> Instant<Local> {
-        self.follow_due.min(self.sync_due).min(self.announce_due)
+        let server = self.server.as_ref().filter(|_| self.is_serving());
+        server.map_or(self.review_due, |server| server.deadline().min(self.review_due))
+    }
+
+    /// Looks at the source, and holds the election.
+    pub(crate) fn review(&mut self, cx: &mut Context, directory: &Directory) {
+        let reading = self.source.read(cx.now, &cx.settings);
+        let was_leaping = std::mem::replace(&mut self.is_leaping, reading.is_none());
+        if cx.local() >= self.calibrated && self.is_serving() {
+            self.follow(cx, reading, was_leaping);
+        }
+        self.assess(cx, reading);
+
+        let own = rank(&self.quality.data(cx).0);
+        for (port, seat) in self.seats.iter_mut().enumerate() {
+            let rival = directory.best_on(cx, port).map(|rival| rival.rank());
+            seat.decide(cx, port, own, rival);
+        }
+        let winners = self.ports_in(PortState::PreMaster);
+        if winners.is_empty() {
+            self.learning_since = None;
+        } else if self.is_serving() || self.begin(cx, directory, reading) {
+            winners.into_iter().for_each(|port| self.seats[port].state = PortState::Master);
+            self.assess(cx, reading);
+        }
+
+        let now = cx.local();
+        self.server.take_if(|server| {
+            now - server.deadline() > RETIREMENT
+                && self.seats.iter().all(|seat| seat.state != PortState::Master)
+        });
+
+        // Plain time is learned only from a master that has beaten us.
+        let is_beaten = self.seats.iter().any(|seat| seat.state == PortState::Passive);
+        self.is_following = !self.is_serving() && (cx.security.is_some() || is_beaten);
+        let serves_all = self.seats.iter().all(|seat| seat.state == PortState::Master);
+        self.review_due = cx.local() + if serves_all { FOLLOW_INTERVAL } else { STANDBY_INTERVAL };
+    }
+
+    /// Bends the served time toward the source, or else starts a new one.
+    fn follow(&mut self, cx: &mut Context, reading: Option<Line>, was_leaping: bool) {
+        let Some(server) = &mut self.server else { return };
+        let served = server.timescale.line(cx.local());
+        let mut target = reading.unwrap_or(served);
+        if was_leaping
+            && !self.source.has_been_heard()
+            && (target.time - served.time).abs() > MAX_LAG
+        {
+            // Nobody has told this host of the leap second. That is no reason to undo it.
+            self.source.carry(target, Line { rate: target.rate, ..served });
+            target.time = served.time;
+        }
+        if !server.timescale.follow(target, &cx.settings) {
+            self.source.drop_carried();
+            *server = Server::new(cx, self.source.read(cx.now, &cx.settings).unwrap_or(target));
+        }
+    }
+
+    /// Starts to serve, unless it is worth waiting to learn the time. Returns whether it has.
+    fn begin(&mut self, cx: &mut Context, directory: &Directory, reading: Option<Line>) -> bool {
+        let now = cx.local();
+        let patience = Span::from_log_secs(cx.settings.log_sync_interval.max(0)) * LEARNING_SYNCS;
+        let is_patient = now - *self.learning_since.get_or_insert(now) < patience;
+        let has_predecessor =
+            (0..self.seats.len()).any(|port| directory.best_on(cx, port).is_some());
+        let awaits_predecessor =
+            self.is_following && has_predecessor && !self.follower.is_settled();
+        let awaits_source =
+            matches!(cx.settings.source, TimeSource::Ptp(_)) && !self.source.has_been_heard();
+        if now < self.calibrated || is_patient && (awaits_predecessor || awaits_source) {
+            return false;
+        }
+        let held = self.follower.held().map(|held| Line { since: now, time: held.at(now), ..held });
+        let time = match (reading, held) {
+            (Some(own), Some(held)) if !self.source.has_been_heard() => {
+                self.source.carry(own, held);
+                held
+            }
+            (Some(own), Some(held)) => {
+                // As near to the time so far as our own source allows.
+                let room = self.source.error(now, &cx.settings).unwrap_or(MAX_LAG).min(MAX_LAG / 2);
+                Line { time: own.time + (held.time - own.time).clamp(-room, room), ..own }
+            }
+            (Some(time), None) | (None, Some(time)) => time,
+            (None, None) => return false,
+        };
+        (self.server, self.follower) = (Some(Server::new(cx, time)), Slave::new(cx));
+        (self.learning_since, self.damper) = (None, Damper::default());
+        true
+    }
+
+    /// Works out what to announce, and reports a change.
+    fn assess(&mut self, cx: &mut Context, reading: Option<Line>) {
+        let now = cx.local();
+        let served = self.served(now).map(|served| served.time);
+        let error = self.source.error(now, &cx.settings).map(|error| match served {
+            Some(served) => error + reading.map_or(Span::ZERO, |own| (own.time - served).abs()),
+            // What it could come to on taking over. Less would win elections that it then lost.
+            None => error + error.min(MAX_LAG / 2),
+        });
+        let mut quality = self.source.quality(error, now, &cx.settings);
+        quality.clock = self.damper.damp(quality.clock, now);
+        let time = served.or(reading.map(|own| own.time));
+        quality.utc = time.map_or(self.quality.utc, |time| self.source.utc(time));
+        let before = std::mem::replace(&mut self.quality, quality);
+        if (Quality { error: quality.error, ..before }) != quality {
+            cx.events.push_back(Event::Quality(quality));
+        }
     }
 
     pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
-        let now = cx.local();
-        if now < self.deadline() {
-            return;
+        let ports = self.ports_in(PortState::Master);
+        if let Some(server) = self.server.as_mut().filter(|_| !ports.is_empty()) {
+            server.handle_timeout(cx, &ports, &self.quality);
         }
-        self.follow_source(cx);
-        if now >= self.sync_due {
-            self.sync_due =
-                next_period(self.sync_due, Span::from_log_secs(cx.settings.log_sync_interval), now);
-            self.send_syncs(cx);
-        }
-        if now >= self.announce_due {
-            self.announce_due = next_period(
-                self.announce_due,
-                Span::from_log_secs(cx.settings.log_announce_interval),
-                now,
-            );
-            self.renew_session(cx);
-            self.send_announces(cx);
-        }
-    }
-
-    fn follow_source(&mut self, cx: &mut Context) {
-        self.follow_due = cx.local() + FOLLOW_INTERVAL;
-        let rate = self.source_rate.measure(cx.now, cx.settings.tolerance);
-        if self
-            .timescale
-            .as_mut()
-            .is_some_and(|timescale| timescale.follow(cx.now, rate, &cx.settings))
-        {
-            return;
-        }
-        let id = cx.rng.random();
-        self.timescale = Some(Timescale::new(id, cx.now, rate, &cx.settings));
-        self.next_session = None;
-        let session = Session::open(cx, id);
-        self.begin_session(cx, session);
-        (self.announce_due, self.sync_due) = (cx.local(), cx.local() + PROBE_TIME);
-        cx.notice(Notice::NewTimescale);
-    }
-
-    fn renew_session(&mut self, cx: &mut Context) {
-        let lead = Span::from_log_secs(cx.settings.log_announce_interval) * RENEWAL_ANNOUNCES;
-        let Some(timescale) = &self.timescale else { return };
-        if self.next_session.is_none() && cx.local() + lead >= self.renewal_due {
-            self.next_session = Session::open(cx, timescale.id);
-            self.renewal_due = cx.local() + lead;
-        }
-        if let Some(next) = self.next_session.take_if(|_| cx.local() >= self.renewal_due) {
-            self.begin_session(cx, Some(next));
-            cx.notice(Notice::SessionRenewed);
-        }
-    }
-
-    fn begin_session(&mut self, cx: &mut Context, session: Option<Session>) {
-        self.session = session;
-        self.renewal_due = cx.local() + cx.settings.session_lifetime;
-        self.prepare_syncs(cx);
-    }
-
-    fn prepare_syncs(&mut self, cx: &mut Context) {
-        self.sync_sequence = self.sync_sequence.wrapping_add(1);
-        self.prepared.clear();
-        for port in 0..cx.settings.ports.len() {
-            let mut sync = cx.message(port, self.sync_sequence, Body::Sync(Timestamp::ZERO));
-            (sync.header.flags, sync.header.log_interval) =
-                (Flags::TWO_STEP, cx.settings.log_sync_interval);
-            let signed = self.session.as_ref().map(|session| session.sign_next_sync(cx, &mut sync));
-            self.prepared.push((sync, signed));
-        }
-    }
-
-    fn send_syncs(&mut self, cx: &mut Context) {
-        let Some(timescale) = &self.timescale else { return };
-        for (port, (sync, signed)) in self.prepared.iter().enumerate() {
-            let sent = SentSync {
-                sequence: sync.header.sequence,
-                timescale: timescale.id,
-                signed: *signed,
-            };
-            cx.send(port, &cx.sync_for(port, sync), Some(Purpose::Sync(Box::new(sent))));
-        }
-        if let Some(session) = &mut self.session {
-            session.syncs += 1;
-        }
-        self.prepare_syncs(cx);
     }
 
     pub(crate) fn sync_sent(&self, cx: &mut Context, port: usize, sync: &SentSync, sent: Reading) {
-        let Some(timescale) =
-            self.timescale.as_ref().filter(|timescale| timescale.id == sync.timescale)
-        else {
-            return;
-        };
-        let exact = timescale.at(sent.local);
-        let origin_time = Timestamp::floor(exact);
-        let fraction = origin_time.instant::<Master>().map_or(Span::ZERO, |whole| exact - whole);
-        let mut message = cx.message(port, sync.sequence, Body::FollowUp(origin_time));
-        (message.header.correction, message.header.log_interval) =
-            (Correction::from(fraction), cx.settings.log_sync_interval);
-        let (Some(security), Some(signed)) = (&cx.security, sync.signed) else {
-            return cx.send(port, &message, None);
-        };
-        let origin = Origin {
-            generation: security.notary.signer.generation,
-            session: signed.session,
-            counter: signed.counter,
-            correction: message.header.correction,
-        };
-        let chain = Chain { mode: Mode::InlineBls, origin, hops: Vec::new(), aggregate: [0; 48] };
-        let (statement, _) = signed.origin_statement(&security.notary.scope, &chain, origin_time);
-        cx.jobs.sign(
-            port,
-            security.notary.keys.clone(),
-            statement,
-            Draft { message, chain, sync_sent: sent },
-        );
-    }
-
-    fn send_announces(&mut self, cx: &mut Context) {
-        self.announce_sequence = self.announce_sequence.wrapping_add(1);
-        if let Some(session) = &mut self.session {
-            session.announces += 1;
-        }
-        let data = Announce {
-            origin: Timestamp::ZERO,
-            utc_offset: cx.settings.utc_offset,
-            reserved: 0,
-            priority1: cx.settings.priority1,
-            quality: QUALITY,
-            priority2: cx.settings.priority2,
-            grandmaster: cx.identity,
-            steps_removed: 0,
-            time_source: INTERNAL_OSCILLATOR,
-        };
-        for port in 0..cx.settings.ports.len() {
-            let mut message = cx.message(port, self.announce_sequence, Body::Announce(data));
-            // The UTC offset is a setting, not knowledge, so it is not announced as valid.
-            (message.header.flags, message.header.log_interval) =
-                (Flags::PTP_TIMESCALE, cx.settings.log_announce_interval);
-            if let Some(session) = &self.session {
-                session.sign_announce(&mut message, self.next_session.as_ref());
-            }
-            cx.send(port, &message, None);
+        if let Some(server) = &self.server {
+            server.sync_sent(cx, port, sync, sent);
         }
     }
 
-    /// Answers a probe by the session that it asks for, or else by the current one.
+    pub(crate) fn answer_delay(
+        &self,
+        cx: &mut Context,
+        port: usize,
+        request: &Message,
+        received: Reading,
+    ) {
+        if let Some(server) =
+            self.server.as_ref().filter(|_| self.seats[port].state == PortState::Master)
+        {
+            server.answer_delay(cx, port, request, received);
+        }
+    }
+
     pub(crate) fn answer_probe(
         &self,
         cx: &mut Context,
@@ -232,34 +276,6 @@ impl Grandmaster {
         message: &Message,
         received: Reading,
     ) -> Result<(), Refusal> {
-        let (Some(security), Some(timescale), Some(current)) =
-            (&cx.security, &self.timescale, &self.session)
-        else {
-            return Err(Refusal::Quiet);
-        };
-        // Other Signaling is none of our business.
-        let request: ProbeRequest = security.verifier.read(message).map_err(|_| Refusal::Quiet)?;
-        if message.encode().len() < PROBE_LEN {
-            return Err(Reason::Malformed.into());
-        }
-        port.probes.spend(cx.local())?;
-        let session = self
-            .next_session
-            .as_ref()
-            .filter(|next| next.key.record().id() == request.session)
-            .unwrap_or(current);
-        let reply = ProbeReply {
-            request,
-            received: Timestamp::floor(timescale.at(received.local + received.error)),
-            sent: Timestamp::floor(timescale.at(cx.local() - cx.now.error)),
-            sync_counter: session.syncs,
-            announce_counter: session.announces,
-            signature: [0; 64],
-        };
-        let mut answer =
-            cx.message(port.index, message.header.sequence, Body::Signaling(message.header.source));
-        session.sign_probe_reply(&mut answer, reply);
-        cx.send(port.index, &answer, None);
-        Ok(())
+        self.server.as_ref().ok_or(Refusal::Quiet)?.answer_probe(cx, port, message, received)
     }
 }

@@ -1,8 +1,8 @@
 //! A grandmaster's session key with its counters, and the messages that it signs.
 
 use vouchtime_auth::{SessionKey, SignedSync};
-use vouchtime_wire::Message;
 use vouchtime_wire::record::{AnnounceProof, ProbeReply, SiteTag, SyncProof};
+use vouchtime_wire::{Message, Span};
 
 use crate::context::Context;
 
@@ -34,16 +34,21 @@ impl Session {
     }
 
     /// `next` rides along, so that receivers can probe it before it takes over.
-    pub(super) fn sign_announce(&self, announce: &mut Message, next: Option<&Self>) {
+    pub(super) fn sign_announce(
+        &self,
+        announce: &mut Message,
+        next: Option<&Self>,
+        error: Option<Span>,
+    ) {
         for session in [self].into_iter().chain(next) {
             announce.tlvs.push(vouchtime_wire::Tlv::from_record(self.site, session.key.record()));
         }
         let session = self.key.record().id();
-        // A free-running grandmaster has no source to be wrong about.
+        let error_ns = error.and_then(|error| error.as_nanos_ceil().try_into().ok());
         let proof = AnnounceProof {
             session,
             counter: self.announces,
-            source_error_ns: u64::MAX,
+            source_error_ns: error_ns.unwrap_or(u64::MAX),
             signature: [0; 64],
         };
         self.key.sign_announce(announce, proof);

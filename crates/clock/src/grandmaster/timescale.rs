@@ -10,12 +10,16 @@ use std::collections::VecDeque;
 use vouchtime_wire::{Instant, Local, Master, Reading, Span};
 
 use crate::Settings;
-use crate::estimate::{median, remember};
+use crate::estimate::{Line, median, remember};
 
-/// The source's rate is measured over at least this long.
+/// The source's rate is first measured over this long,
 pub(super) const CALIBRATION: Span = Span::millis(250);
+/// and then over longer, until reading the clocks puts it off by no more than this,
+const PRECISION: f64 = 2e-6;
+/// within these limits.
+const BASELINES: [Span; 2] = [Span::millis(900), Span::secs(8)];
 /// The furthest that the timescale may fall from its source.
-const MAX_LAG: Span = Span::millis(1);
+pub(super) const MAX_LAG: Span = Span::millis(1);
 /// A small lag is made up over about this many seconds.
 const SETTLING: f64 = 8.0;
 /// The least time, in seconds, over which a change of rate is spread.
@@ -25,24 +29,30 @@ const SLOPES: usize = 5;
 /// The source's rate against the oscillator.
 pub(super) struct SourceRate {
     anchor: Reading,
+    baseline: Span,
     slopes: VecDeque<f64>,
 }
 
 impl SourceRate {
     pub(super) fn new(now: Reading) -> Self {
-        Self { anchor: now, slopes: VecDeque::new() }
+        Self { anchor: now, baseline: CALIBRATION, slopes: VecDeque::new() }
     }
 
     /// The rate, after taking in `now`. A slope beyond the tolerance holds a step, and is ignored.
     pub(super) fn measure(&mut self, now: Reading, tolerance: f64) -> f64 {
         let elapsed = now.local - self.anchor.local;
-        if elapsed >= CALIBRATION {
+        if elapsed >= self.baseline {
             let slope =
                 (now.wall - self.anchor.wall - elapsed).as_secs_f64() / elapsed.as_secs_f64();
+            let wanted = (now.error * 2).times(1.0 / PRECISION).clamp(BASELINES[0], BASELINES[1]);
             if slope.abs() <= tolerance {
+                if self.slopes.len() == 1 && self.baseline < wanted {
+                    // Each of the first is twice as good as all before it.
+                    self.slopes.clear();
+                }
                 remember(&mut self.slopes, SLOPES, slope);
             }
-            self.anchor = now;
+            (self.anchor, self.baseline) = (now, wanted.min(self.baseline * 2));
         }
         median(self.slopes.iter().copied()).unwrap_or(0.0)
     }
@@ -58,9 +68,20 @@ pub(super) struct Timescale {
 }
 
 impl Timescale {
-    pub(super) fn new(id: u64, now: Reading, rate: f64, settings: &Settings) -> Self {
-        let offset = source(now, settings).since_epoch() - now.local.since_epoch();
-        Self { id, since: now.local, offset, rate, acceleration: 0.0 }
+    pub(super) fn new(id: u64, Line { since, time, rate }: Line) -> Self {
+        Self {
+            id,
+            since,
+            offset: time.since_epoch() - since.since_epoch(),
+            rate,
+            acceleration: 0.0,
+        }
+    }
+
+    /// Its time and rate at `local`.
+    pub(super) fn line(&self, local: Instant<Local>) -> Line {
+        let rate = self.rate + self.acceleration * (local - self.since).as_secs_f64();
+        Line { since: local, time: self.at(local), rate }
     }
 
     pub(super) fn at(&self, local: Instant<Local>) -> Instant<Master> {
@@ -70,26 +91,21 @@ impl Timescale {
     }
 
     /// Bends toward the source. False if that is out of reach, and a new timescale must begin.
-    pub(super) fn follow(&mut self, now: Reading, source_rate: f64, settings: &Settings) -> bool {
-        let lag = source(now, settings) - self.at(now.local);
+    pub(super) fn follow(&mut self, source: Line, settings: &Settings) -> bool {
+        let own = self.line(source.since);
+        let lag = source.time - own.time;
         if lag.abs() > MAX_LAG {
             return false;
         }
-        let (lag, elapsed) = (lag.as_secs_f64(), (now.local - self.since).as_secs_f64());
-        self.offset = self.at(now.local).since_epoch() - now.local.since_epoch();
-        self.rate += self.acceleration * elapsed;
-        self.since = now.local;
+        *self = Self::new(self.id, own);
+        let lag = lag.as_secs_f64();
         // No faster than it can brake from in time, with half of the wander.
         let closing =
             (lag.abs() / SETTLING).min((settings.wander * lag.abs()).sqrt()).copysign(lag);
-        let wanted = (source_rate + closing).clamp(-settings.tolerance, settings.tolerance);
+        let wanted = (source.rate + closing).clamp(-settings.tolerance, settings.tolerance);
         self.acceleration = ((wanted - self.rate) / RAMP).clamp(-settings.wander, settings.wander);
         true
     }
-}
-
-fn source(now: Reading, settings: &Settings) -> Instant<Master> {
-    Instant::at(now.wall.since_epoch() + Span::secs(settings.utc_offset.into()))
 }
 
 #[cfg(test)]
@@ -106,20 +122,26 @@ mod tests {
             local: Instant::at(Span::secs(secs)),
             wall: Instant::at(Span::secs(secs) + Span::from_secs_f64(ahead(secs as f64))),
             error: Span::ZERO,
+            wall_error: Span::ZERO,
+        };
+        let source = |now: Reading, rate| Line {
+            since: now.local,
+            time: Instant::at(now.wall.since_epoch()),
+            rate,
         };
         let mut source_rate = SourceRate::new(reading(0));
         let mut timescale =
-            Timescale::new(1, reading(1), source_rate.measure(reading(1), 200e-6), &settings);
+            Timescale::new(1, source(reading(1), source_rate.measure(reading(1), 200e-6)));
         let mut served = Vec::new();
         for secs in 2..600 {
             let rate = source_rate.measure(reading(secs), 200e-6);
             served.push(timescale.at(reading(secs).local));
-            if !timescale.follow(reading(secs), rate, &settings) {
+            if !timescale.follow(source(reading(secs), rate), &settings) {
                 return Err(secs);
             }
         }
         let bends = served.windows(3).map(|w| ((w[2] - w[1]) - (w[1] - w[0])).as_secs_f64().abs());
-        let lag = source(reading(600), &settings) - timescale.at(reading(600).local);
+        let lag = source(reading(600), 0.0).time - timescale.at(reading(600).local);
         Ok((bends.fold(0.0, f64::max), lag.as_secs_f64().abs()))
     }
 

@@ -46,6 +46,7 @@ impl Exchange {
 pub(super) struct MeanDelay {
     exchanges: VecDeque<Exchange>,
     delay: Option<Span>,
+    median: Option<Span>,
 }
 
 impl MeanDelay {
@@ -60,6 +61,7 @@ impl MeanDelay {
         let mut delays: Vec<Span> =
             self.exchanges.iter().map(|exchange| exchange.delay(rate)).collect();
         delays.sort();
+        self.median = Some(delays[delays.len() / 2]);
         // Delay only ever adds, so the quickest exchanges say what is normal.
         let quartile = delays[delays.len().div_ceil(4).min(delays.len() - 1)];
         let normal = quartile
@@ -71,5 +73,13 @@ impl MeanDelay {
 
     pub(super) fn get(&self) -> Option<Span> {
         self.delay
+    }
+
+    pub(super) fn median(&self) -> Option<Span> {
+        self.median
+    }
+
+    pub(super) fn exchanges(&self) -> usize {
+        self.exchanges.len()
     }
 }

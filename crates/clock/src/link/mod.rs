@@ -2,6 +2,7 @@
 
 mod audience;
 mod delay;
+mod end_to_end;
 mod neighbour;
 mod request;
 mod responder;
@@ -15,6 +16,7 @@ use vouchtime_wire::{Body, Instant, Local, Message, PortIdentity, Reading, Span,
 
 use self::audience::Audience;
 use self::delay::{Exchange, MeanDelay};
+pub(crate) use self::end_to_end::EndToEnd;
 pub(crate) use self::neighbour::Neighbour;
 use self::request::{Request, Signed};
 pub(crate) use self::responder::Answer;
@@ -22,7 +24,7 @@ use crate::budget::Budget;
 use crate::context::{Context, Purpose};
 use crate::estimate::remember;
 use crate::refusal::Refusal;
-use crate::{Notice, PortSettings};
+use crate::{DelayMechanism, Notice, PortSettings};
 
 /// The most responders that a port knows. A shared switch has several.
 const MAX_PEERS: usize = 64;
@@ -92,6 +94,10 @@ impl Link {
         if now < self.deadline() {
             return Ok(());
         }
+        (self.last_request, self.quick_requests) = (now, self.quick_requests.saturating_sub(1));
+        if cx.settings.delay_mechanism != DelayMechanism::PeerToPeer {
+            return Ok(());
+        }
         let had_false_response = self.requests.back().is_some_and(Request::had_false_response);
         let silent_since = self.silent_since(now);
         self.neighbours.retain(|neighbour| neighbour.heard > silent_since);
@@ -108,7 +114,6 @@ impl Link {
         }
         cx.send(self.port, &message, Some(Purpose::PdelayReq { sequence: self.sequence }));
         remember(&mut self.requests, MAX_REQUESTS, Request::new(self.sequence, nonce));
-        (self.last_request, self.quick_requests) = (now, self.quick_requests.saturating_sub(1));
         if had_false_response { Err(Reason::NonceMismatch.into()) } else { Ok(()) }
     }
 
@@ -269,7 +274,10 @@ impl Link {
     }
 
     /// The mean delay by the standard's arithmetic, which nothing vouches for.
-    pub(crate) fn plain_delay(&self, now: Instant<Local>) -> Option<Span> {
-        self.plain.as_ref().filter(|plain| now >= plain.crowded_until)?.delay.get()
+    pub(crate) fn plain_delay(&self, now: Instant<Local>) -> Result<Span, Reason> {
+        match &self.plain {
+            Some(plain) if now < plain.crowded_until => Err(Reason::SeveralPeers),
+            other => other.as_ref().and_then(|plain| plain.delay.get()).ok_or(Reason::NoPeerDelay),
+        }
     }
 }

@@ -57,6 +57,11 @@ impl Counters {
         self.accepted.insert(port, Floor { counter, raised: now });
     }
 
+    /// The ports that have accepted a message after `since`, in order.
+    pub(super) fn ports_since(&self, since: Instant<Local>) -> impl Iterator<Item = usize> {
+        self.accepted.iter().filter(move |(_, floor)| floor.raised > since).map(|(port, _)| *port)
+    }
+
     /// True only once for a counter, whichever port asks.
     pub(super) fn claim(&mut self, counter: u64) -> bool {
         let is_first = counter > self.highest;

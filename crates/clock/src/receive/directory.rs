@@ -1,13 +1,14 @@
 //! The grandmasters that a node has heard, and the two messages that tell of them.
 
-use vouchtime_auth::{Reason, SignedSync, VerifiedSession};
+use vouchtime_auth::{Blame, Reason, Rejection, SignedSync, VerifiedSession};
 use vouchtime_wire::record::{self, AnnounceProof, ProbeReply, SessionId};
-use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Message, Reading, Span};
+use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Message, PortIdentity, Reading, Span};
 
-use super::LIFETIME;
 use super::counters::Age;
-use super::session::{Announced, Session};
+use super::plain::PlainMasters;
+use super::session::Session;
 use super::source::Source;
+use super::{Announced, LIFETIME};
 use crate::context::{Context, Security};
 use crate::estimate::Bracket;
 use crate::port::Port;
@@ -15,12 +16,37 @@ use crate::refusal::Refusal;
 
 const MAX_GRANDMASTERS: usize = 16;
 
-#[derive(Default)]
 pub(crate) struct Directory {
     sources: Vec<Source>,
+    /// By port, where plain time is acceptable.
+    plain: Vec<PlainMasters>,
+    /// The last Announce of our domain, good or bad, counts until then.
+    heard_until: Instant<Local>,
 }
 
 impl Directory {
+    pub(crate) fn new(cx: &Context) -> Self {
+        let plain = cx.settings.ports.iter().map(|_| PlainMasters::default()).collect();
+        Self { sources: Vec::new(), plain, heard_until: cx.local() }
+    }
+
+    /// What probes have proved was against the old clock. Every session must answer again.
+    pub(crate) fn forget_clock(&mut self) {
+        self.sources.iter_mut().for_each(Source::forget_clock);
+    }
+
+    pub(crate) fn plain_announce(&mut self, port: usize, message: &Message, now: Instant<Local>) {
+        self.plain[port].heard(message, now);
+    }
+
+    pub(crate) fn someone_announced(&mut self, until: Instant<Local>) {
+        self.heard_until = until;
+    }
+
+    pub(crate) fn has_heard_anyone(&self, now: Instant<Local>) -> bool {
+        now < self.heard_until
+    }
+
     /// Takes in a signed Announce. Returns whether no port has had it before.
     pub(crate) fn announce(
         &mut self,
@@ -50,7 +76,12 @@ impl Directory {
         }
 
         let source_error = i64::try_from(proof.source_error_ns).ok().map(Span::nanos);
-        let announced = Announced::new(message, source_error, now).ok_or(Reason::Malformed)?;
+        let announced =
+            Announced { source_error, ..Announced::new(message, now).ok_or(Reason::Malformed)? };
+        if announced.data.grandmaster != clock {
+            // It would be elected, and steered by, in another's name.
+            return Err(Reason::BadAnnounce.into());
+        }
         if self.session(clock, proof.session).is_none() {
             // A new session may mean that a neighbour has restarted, with a new clock.
             port.link.hurry();
@@ -63,7 +94,7 @@ impl Directory {
             session.announced = Some((proof.counter, announced));
             for verified in &offered {
                 let session = source.learn(cx, verified, port.index);
-                (session.route, session.offered_until) = (port.index, announced.expires);
+                (session.route, session.offered_until) = (port.index, announced.expires());
             }
         }
         Ok(is_first)
@@ -129,13 +160,13 @@ impl Directory {
             return Err(not_yet(Reason::UnknownSession));
         };
         refuse_if_ended(session, now)?;
-        if !session.is_live(cx.settings.probe_interval(), now) {
+        if !session.is_live(cx.settings.probe_interval(), now) || source.proven.is_none() {
             return Err(not_yet(Reason::UnconfirmedSession));
         }
         if !source.is_in_date(session, now) {
             return Err(Reason::OutOfDate.into());
         }
-        if source.announced(cx).is_none() {
+        if source.announced(cx, None).is_none() {
             return Err(not_yet(Reason::NoAnnounce));
         }
         let source = self.sources.iter_mut().find(|source| source.clock == clock);
@@ -158,11 +189,53 @@ impl Directory {
         self.source(clock)?.proven.as_ref()
     }
 
-    /// The best grandmaster that has answered our probes.
-    pub(crate) fn best(&self, cx: &Context) -> Option<(ClockIdentity, Announced)> {
-        let candidates =
-            self.sources.iter().filter_map(|source| Some((source.clock, source.announced(cx)?)));
-        candidates.min_by_key(|(_, announced)| announced.rank())
+    /// The best master that `port` hears, or any port, of those up to `max_class`. One that has
+    /// answered our probes beats any other.
+    fn choose(&self, cx: &Context, port: Option<usize>, max_class: u8) -> Option<Announced> {
+        let is_wanted = |announced: &Announced| announced.data.quality.class <= max_class;
+        let verified = self.sources.iter().filter_map(|source| source.announced(cx, port));
+        verified.filter(is_wanted).min_by_key(Announced::rank).or_else(|| {
+            let lists = port.map_or(&self.plain[..], |port| &self.plain[port..=port]);
+            let best = lists.iter().filter_map(|list| list.qualified(cx.local()).find(is_wanted));
+            best.min_by_key(|announced| (announced.rank(), announced.data.steps_removed))
+        })
+    }
+
+    pub(crate) fn best(&self, cx: &Context) -> Option<Announced> {
+        self.choose(cx, None, cx.settings.max_class)
+    }
+
+    /// The best master that one port hears.
+    pub(crate) fn best_on(&self, cx: &Context, port: usize) -> Option<Announced> {
+        self.choose(cx, Some(port), cx.settings.max_class)
+    }
+
+    /// The Announce of `sender`, if that is the port's master and has the best grandmaster's time.
+    pub(crate) fn elected(
+        &self,
+        cx: &Context,
+        port: usize,
+        sender: PortIdentity,
+    ) -> Result<Announced, Refusal> {
+        // A grandmaster's ports all carry one session, so a signed one is known by its clock.
+        let is_sender = |announced: &Announced| match cx.security {
+            Some(_) => announced.sender.clock == sender.clock,
+            None => announced.sender == sender,
+        };
+        let Some(best) = self.best(cx) else {
+            let unwanted =
+                self.choose(cx, Some(port), u8::MAX).filter(is_sender).ok_or(Refusal::Quiet)?;
+            let name = self
+                .source(sender.clock)
+                .map_or(unwanted.data.grandmaster.into(), |s| s.name.clone());
+            return Err(Rejection { reason: Reason::ClockClass, blame: Blame::Path(name) }.into());
+        };
+        if self.source(best.sender.clock).is_some() {
+            return Some(best).filter(is_sender).ok_or(Refusal::Quiet);
+        }
+        let own =
+            self.best_on(cx, port).filter(|own| own.data.grandmaster == best.data.grandmaster);
+        own.filter(is_sender).ok_or(Refusal::Quiet)
     }
 
     /// The port toward a session's grandmaster.

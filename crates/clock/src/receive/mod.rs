@@ -4,9 +4,11 @@
 //! signature has held, unless plain time is acceptable anyway. When a Sync and its Follow_Up have
 //! both come, the chain and the flight are checked, and the pair goes to the role as an [`Arrival`].
 
+mod announced;
 mod counters;
 mod directory;
 mod pairing;
+mod plain;
 mod prober;
 mod session;
 mod source;
@@ -15,11 +17,11 @@ use vouchtime_auth::{Blame, CheckedChain, Reason, Rejection, Sealed, SignedSync}
 use vouchtime_wire::record::{Chain, SyncProof};
 use vouchtime_wire::{Body, Header, Instant, MacAddr, Master, Message, Reading, Span};
 
+pub(crate) use self::announced::{Announced, RECEIPT_TIMEOUT, Rank, rank};
 use self::counters::Age;
 pub(crate) use self::directory::Directory;
 use self::pairing::Pair;
 pub(crate) use self::pairing::{Key, LIFETIME, Pairing};
-pub(crate) use self::session::Announced;
 use crate::context::{Context, Security};
 use crate::estimate::Estimate;
 use crate::port::Port;

@@ -19,6 +19,9 @@ const EARLY_PROBES: u32 = 4;
 pub(super) struct Prober {
     due: Instant<Local>,
     last_sent: Instant<Local>,
+    /// How much earlier than that it may have been, and where.
+    sent_error: Span,
+    port: usize,
     outstanding: Option<ProbeRequest>,
     failing_since: Option<Instant<Local>>,
     early_probes: u32,
@@ -30,6 +33,8 @@ impl Prober {
         Self {
             due: now,
             last_sent: now - SPACING,
+            sent_error: Span::ZERO,
+            port: 0,
             outstanding: None,
             failing_since: None,
             early_probes: EARLY_PROBES,
@@ -46,6 +51,21 @@ impl Prober {
     pub(super) fn hurry(&mut self, max_path_delay: Span) {
         let wait = if self.outstanding.is_some() { max_path_delay.max(SPACING) } else { SPACING };
         self.due = self.due.min(self.last_sent + wait);
+    }
+
+    pub(super) fn last_sent(&self) -> Instant<Local> {
+        self.last_sent
+    }
+
+    /// Where the last probe went, if it has had no answer.
+    pub(super) fn failed_port(&self) -> Option<usize> {
+        self.outstanding.map(|_| self.port)
+    }
+
+    /// The answer to a probe from before the jump would prove nothing. Another goes soon.
+    pub(super) fn forget_clock(&mut self) {
+        self.rest();
+        self.due = self.due.min(self.last_sent + SPACING);
     }
 
     /// There is nothing to probe, so silence is no failure.
@@ -78,11 +98,12 @@ impl Prober {
 
         // `now` was read before the frame can leave, which is all that the bracket needs.
         (self.outstanding, self.last_sent) = (Some(request), now);
+        (self.sent_error, self.port) = (cx.now.error, port);
         self.due = now + cx.settings.max_path_delay.max(if is_failing { RETRY * 4 } else { RETRY });
         is_failing
     }
 
-    /// When the request was sent, if it is the one that is outstanding and the answer is in time.
+    /// The earliest that the request can have left, if it is the one that is outstanding and the answer is in time.
     pub(super) fn awaits(
         &self,
         request: &ProbeRequest,
@@ -90,7 +111,8 @@ impl Prober {
         max_path_delay: Span,
     ) -> Option<Instant<Local>> {
         let is_in_time = received - self.last_sent <= max_path_delay;
-        (self.outstanding.as_ref() == Some(request) && is_in_time).then_some(self.last_sent)
+        (self.outstanding.as_ref() == Some(request) && is_in_time)
+            .then_some(self.last_sent - self.sent_error)
     }
 
     pub(super) fn answered(&mut self, cx: &mut Context, is_new_timescale: bool) {

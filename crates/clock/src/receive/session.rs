@@ -2,53 +2,10 @@
 
 use vouchtime_auth::VerifiedSession;
 use vouchtime_wire::record::SessionId;
-use vouchtime_wire::{Announce, Body, Flags, Instant, Local, Message, Span};
+use vouchtime_wire::{Instant, Local, Span};
 
+use super::Announced;
 use super::counters::Counters;
-
-/// announceReceiptTimeout, and half an interval for the third Announce to be late in.
-const ANNOUNCE_TIMEOUT: f64 = 3.5;
-
-/// A grandmaster's latest Announce.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Announced {
-    pub(crate) data: Announce,
-    flags: Flags,
-    pub(crate) source_error: Option<Span>,
-    pub(crate) expires: Instant<Local>,
-}
-
-impl Announced {
-    pub(crate) fn new(
-        message: &Message,
-        source_error: Option<Span>,
-        now: Instant<Local>,
-    ) -> Option<Self> {
-        let Body::Announce(data) = message.body else { return None };
-        // No profile announces more slowly than every 16 s.
-        let interval = Span::from_log_secs(message.header.log_interval.min(4));
-        Some(Self {
-            data,
-            flags: message.header.flags,
-            source_error,
-            expires: now + interval.times(ANNOUNCE_TIMEOUT),
-        })
-    }
-
-    /// How far the grandmaster's time runs ahead of UTC. An arbitrary timescale is taken as UTC.
-    pub(crate) fn utc_offset(&self) -> Span {
-        if self.flags.contains(Flags::PTP_TIMESCALE) {
-            Span::secs(self.data.utc_offset.into())
-        } else {
-            Span::ZERO
-        }
-    }
-
-    /// Less is better. It leaves out stepsRemoved, which hops change and nobody signs.
-    pub(crate) fn rank(&self) -> impl Ord + use<> {
-        (self.data.priority1, self.data.quality, self.data.priority2, self.data.grandmaster)
-    }
-}
 
 pub(super) struct Session {
     pub(super) verified: VerifiedSession,
@@ -84,6 +41,12 @@ impl Session {
 
     pub(super) fn id(&self) -> SessionId {
         self.verified.record().id()
+    }
+
+    /// The ports that have had its Announce lately.
+    pub(super) fn ports(&self, now: Instant<Local>) -> impl Iterator<Item = usize> {
+        let lifetime = self.announced.map_or(Span::ZERO, |(_, announced)| announced.lifetime());
+        self.announces.ports_since(now - lifetime)
     }
 
     /// Whether it has answered a probe lately: within three intervals, and a second for retries.

@@ -4,8 +4,9 @@ use vouchtime_auth::{Blame, Name, Reason, Rejection, VerifiedSession};
 use vouchtime_wire::record::{ProbeReply, SessionId};
 use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Reading, Span};
 
+use super::Announced;
 use super::prober::Prober;
-use super::session::{Announced, Session};
+use super::session::Session;
 use crate::Notice;
 use crate::context::Context;
 use crate::estimate::{Bracket, Observed, RoundTrip};
@@ -16,7 +17,7 @@ const MAX_SESSIONS: usize = 8;
 
 pub(super) struct Source {
     pub(super) clock: ClockIdentity,
-    name: Name,
+    pub(super) name: Name,
     sessions: Vec<Session>,
     pub(super) prober: Prober,
     /// The timescale of the latest answer, and its bracket.
@@ -33,6 +34,11 @@ impl Source {
             prober: Prober::new(now),
             proven: None,
         }
+    }
+
+    pub(super) fn forget_clock(&mut self) {
+        self.proven = None;
+        self.prober.forget_clock();
     }
 
     pub(super) fn session(&self, id: SessionId) -> Option<&Session> {
@@ -76,14 +82,16 @@ impl Source {
     }
 
     /// What it announces, if it may stand for election: by a live session, with a key in date.
-    pub(super) fn announced(&self, cx: &Context) -> Option<Announced> {
+    /// A `port` must have heard it.
+    pub(super) fn announced(&self, cx: &Context, port: Option<usize>) -> Option<Announced> {
         let (now, interval) = (cx.local(), cx.settings.probe_interval());
         let live =
             self.sessions.iter().filter(|s| s.is_live(interval, now) && self.is_in_date(s, now));
-        let announced = live.filter_map(|session| Some(session.announced?.1));
+        let heard = live.filter(|s| port.is_none_or(|port| s.ports(now).any(|own| own == port)));
+        let announced = heard.filter_map(|session| Some(session.announced?.1));
         announced
-            .filter(|announced| announced.expires > now)
-            .max_by_key(|announced| announced.expires)
+            .filter(|announced| announced.expires() > now)
+            .max_by_key(|announced| announced.heard)
     }
 
     /// The port toward the grandmaster for a probe of this session. One that we never heard of
@@ -109,10 +117,19 @@ impl Source {
     }
 
     pub(super) fn handle_timeout(&mut self, cx: &mut Context) {
-        let Some((id, port)) = self.next_to_probe(cx.local()).map(|s| (s.id(), s.route)) else {
-            return self.prober.rest();
+        let Some(session) = self.next_to_probe(cx.local()) else { return self.prober.rest() };
+        if cx.local() < self.prober.deadline() {
+            return;
+        }
+        // A retry takes the next way, if there are several: one LAN may pass Announces and no probes.
+        let others = |failed| {
+            session
+                .ports(cx.local())
+                .find(|port| *port > failed)
+                .or(session.ports(cx.local()).next())
         };
-        if cx.local() >= self.prober.deadline() && self.prober.send(cx, self.clock, id, port) {
+        let port = self.prober.failed_port().and_then(others).unwrap_or(session.route);
+        if self.prober.send(cx, self.clock, session.id(), port) {
             cx.reject(port, self.blame_path(Reason::ProbeUnanswered));
         }
     }
@@ -129,7 +146,7 @@ impl Source {
     ) -> Result<(), Refusal> {
         let (now, record) = (cx.local(), *verified.record());
         let trip = RoundTrip {
-            sent: sent - received.error,
+            sent,
             // The grandmaster rounded down.
             remote_received: reply.received.instant().ok_or(Reason::Malformed)? + Span::nanos(1),
             remote_sent: reply.sent.instant().ok_or(Reason::Malformed)?,
@@ -144,12 +161,13 @@ impl Source {
             return Err(self.blame_path(Reason::ProbeContradiction).into());
         }
 
+        let asked = self.prober.last_sent();
         // A grandmaster serves one timescale, and answers by the session asked for if it has it.
         // The reply says nothing of a session that may be younger than the request.
         for other in self
             .sessions
             .iter_mut()
-            .filter(|other| other.id() != record.id() && other.learned <= sent)
+            .filter(|other| other.id() != record.id() && other.learned <= asked)
         {
             if other.verified.record().timescale != record.timescale
                 || other.id() == reply.request.session

@@ -1,27 +1,35 @@
 //! A slave: it chooses a grandmaster, has each chain's aggregate checked, and steers.
 
+mod lanes;
 mod policy;
 mod servo;
 
-use vouchtime_auth::{Reason, Rejection};
-use vouchtime_wire::{ClockIdentity, Instant, Local, Message, Reading, Span};
+use vouchtime_auth::{Blame, Reason, Rejection, Role};
+use vouchtime_wire::{Instant, Local, Master, Reading, Span, Utc};
 
+use self::lanes::Lanes;
 use self::policy::Sample;
 use self::servo::{SLEW_TIME, Servo};
 use crate::context::Context;
+use crate::estimate::Line;
+use crate::grandmaster::Reference;
 use crate::job::Verified;
 use crate::port::Port;
 use crate::receive::{Announced, Arrival, Complete, Directory, LIFETIME};
 use crate::refusal::Refusal;
-use crate::{Event, Settings, State, Status};
+use crate::{DelayMechanism, Event, Measurement, PortState, Settings, State, Status};
 
-/// The most senders of unverified Announces that are remembered.
-const MAX_PLAIN_MASTERS: usize = 16;
+/// So close to a leap that we know of, Announces are not asked about UTC: a grandmaster's flags
+/// and offset change a few of them late.
+const LEAP_QUIET: Span = Span::secs(40);
+/// So many samples give a rate that a grandmaster can carry on.
+const SETTLED_SAMPLES: u32 = 10;
 
 pub(crate) struct Slave {
-    /// Only where plain time is acceptable.
-    plain_masters: Vec<(ClockIdentity, Announced)>,
+    lanes: Lanes,
     servo: Option<Servo>,
+    latest: Option<Sample>,
+    utc: Utc,
     /// How long after a sample holdover begins.
     patience: Span,
     tick_due: Instant<Local>,
@@ -31,40 +39,14 @@ pub(crate) struct Slave {
 impl Slave {
     pub(crate) fn new(cx: &Context) -> Self {
         Self {
-            plain_masters: Vec::new(),
+            lanes: Lanes::new(cx.settings.ports.len()),
             servo: None,
+            latest: None,
+            utc: Utc::default(),
             patience: LIFETIME,
             tick_due: cx.local(),
             state: State::Listening,
         }
-    }
-
-    /// An Announce that was not verified, where that is acceptable.
-    pub(crate) fn plain_announce(&mut self, cx: &Context, message: &Message) {
-        let (now, sender) = (cx.local(), message.header.source.clock);
-        self.plain_masters.retain(|(clock, announced)| *clock != sender && announced.expires > now);
-        self.plain_masters
-            .extend(Announced::new(message, None, now).map(|announced| (sender, announced)));
-        self.plain_masters.sort_by_key(|(clock, announced)| {
-            (announced.rank(), announced.data.steps_removed, *clock)
-        });
-        self.plain_masters.truncate(MAX_PLAIN_MASTERS);
-    }
-
-    /// The Announce of `sender`, if that is the master to follow. A verified one beats any other.
-    fn elected(
-        &self,
-        cx: &Context,
-        directory: &Directory,
-        sender: ClockIdentity,
-    ) -> Result<Announced, Refusal> {
-        let plain = || {
-            self.plain_masters.iter().copied().find(|(_, announced)| announced.expires > cx.local())
-        };
-        let best = directory.best(cx).or_else(plain);
-        best.filter(|(clock, _)| *clock == sender)
-            .map(|(_, announced)| announced)
-            .ok_or(Refusal::Quiet)
     }
 
     pub(crate) fn arrived(
@@ -74,17 +56,21 @@ impl Slave {
         port: &mut Port,
         (arrival, vouched): Complete,
     ) -> Result<(), Refusal> {
-        let announced = self.elected(cx, directory, arrival.sync.source.clock)?;
+        let announced = directory.elected(cx, port.index, arrival.sync.source)?;
         if let Some(vouched) = vouched {
-            return if cx.jobs.verify(arrival, vouched, false) {
+            return if cx.jobs.verify(cx.epoch, arrival, vouched, false) {
                 Ok(())
             } else {
                 Err(Reason::OverBudget.into())
             };
         }
+        if let (DelayMechanism::EndToEnd, Some(departure)) =
+            (cx.settings.delay_mechanism, arrival.plain_departure())
+        {
+            port.path.sync(cx, arrival.sync.source, departure, arrival.received);
+        }
         let sample = Sample::plain(cx, port, &announced, &arrival)?;
-        self.accept(cx, &arrival, &sample);
-        Ok(())
+        self.accept(cx, &arrival, sample)
     }
 
     pub(crate) fn verified(
@@ -95,7 +81,7 @@ impl Slave {
         arrival: &Arrival,
         verdict: Result<Verified, Rejection>,
     ) -> Result<(), Refusal> {
-        let announced = self.elected(cx, directory, arrival.sync.source.clock)?;
+        let announced = directory.elected(cx, port.index, arrival.sync.source)?;
         let followed = self.servo.as_ref().map(Servo::syntony);
         let judged = verdict.map_err(Refusal::from).and_then(|verified| {
             Sample::verified(cx, directory, port, &announced, followed, arrival, &verified)
@@ -104,15 +90,41 @@ impl Slave {
             Some(sample) => sample,
             None => Sample::plain(cx, port, &announced, arrival)?,
         };
-        self.accept(cx, arrival, &sample);
+        self.accept(cx, arrival, sample)
+    }
+
+    fn accept(
+        &mut self,
+        cx: &mut Context,
+        arrival: &Arrival,
+        mut sample: Sample,
+    ) -> Result<(), Refusal> {
+        let grandmaster = sample.measurement().grandmaster.clone();
+        let blame_path =
+            |reason| Refusal::from(Rejection { reason, blame: Blame::Path(grandmaster.clone()) });
+        let interval = Span::from_log_secs(arrival.sync.log_interval.min(4));
+        let distance = self.servo.as_ref().and_then(|servo| servo.distance(&sample));
+        if !self.lanes.admits(cx, sample.measurement(), interval, distance).map_err(blame_path)? {
+            return Ok(());
+        }
+        self.follow_utc(sample.announced(), sample.measurement().master);
+        sample.set_utc(self.utc);
+        cx.events.push_back(Event::Sample(Box::new(sample.measurement().clone())));
+        self.patience = interval * 3 + LIFETIME / 2;
+        let judged = self.servo.get_or_insert_with(|| Servo::new(cx, &sample)).sample(cx, &sample);
+        if let Err(Refusal::Blamed(rejection)) = judged.map_err(blame_path) {
+            // Now, so that the alarm comes before any step.
+            cx.reject(arrival.port, rejection);
+        }
+        self.latest = Some(sample);
+        self.act(cx, false);
         Ok(())
     }
 
-    fn accept(&mut self, cx: &mut Context, arrival: &Arrival, sample: &Sample) {
-        cx.events.push_back(Event::Sample(Box::new(sample.measurement().clone())));
-        self.patience = Span::from_log_secs(arrival.sync.log_interval.min(4)) * 3 + LIFETIME / 2;
-        self.servo.get_or_insert_with(|| Servo::new(cx, sample)).sample(cx, sample);
-        self.act(cx, false);
+    fn follow_utc(&mut self, announced: &Announced, time: Instant<Master>) {
+        if self.utc.since_leap(time).is_none_or(|since| since.abs() > LEAP_QUIET) {
+            self.utc = announced.utc(time);
+        }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant<Local>> {
@@ -133,21 +145,77 @@ impl Slave {
         }
         let status = self.status(&cx.settings, cx.now);
         let is_coasting = matches!(status.state, State::Holdover | State::Unsynchronised);
-        if std::mem::replace(&mut self.state, status.state) != status.state
-            || is_tick && is_coasting
-        {
+        let has_changed = std::mem::replace(&mut self.state, status.state) != status.state;
+        if cx.settings.role == Role::Slave && (has_changed || is_tick && is_coasting) {
             cx.events.push_back(Event::Status(status));
         }
     }
 
-    pub(crate) fn stop(&self, cx: &mut Context) {
-        if let Some(servo) = &self.servo {
-            servo.rest(cx);
+    pub(crate) fn set_steering(&mut self, cx: &mut Context, steer: bool) {
+        if let Some(servo) = self.servo.as_mut().filter(|_| steer != cx.settings.steer) {
+            servo.let_go(cx);
+        }
+        cx.settings.steer = steer;
+    }
+
+    pub(crate) fn forget_clock(&mut self, cx: &mut Context) {
+        if let Some(servo) = &mut self.servo {
+            servo.forget_clock(cx);
+            self.act(cx, false);
         }
     }
 
     pub(crate) fn status(&self, settings: &Settings, now: Reading) -> Status {
         let listening = Status { state: State::Listening, grandmaster: None, bounds: None };
         self.servo.as_ref().map_or(listening, |servo| servo.status(settings, now, self.patience))
+    }
+
+    pub(crate) fn port_state(&self, cx: &Context, directory: &Directory, port: usize) -> PortState {
+        let active =
+            self.lanes.active().filter(|_| matches!(self.state, State::Locked | State::Locking));
+        match (directory.best_on(cx, port), active) {
+            (None, _) => PortState::Listening,
+            (_, Some(active)) if active != port => PortState::Passive,
+            _ if self.state == State::Locked => PortState::Slave,
+            _ => PortState::Uncalibrated,
+        }
+    }
+
+    /// The last measurement that it steered by.
+    pub(crate) fn latest(&self) -> Option<&Measurement> {
+        self.latest.as_ref().map(Sample::measurement)
+    }
+
+    /// The time that it last locked to.
+    pub(crate) fn held(&self) -> Option<Line> {
+        self.servo.as_ref()?.held()
+    }
+
+    /// Whether it has followed its grandmaster for long enough to know its rate well.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.state == State::Locked
+            && self
+                .servo
+                .as_ref()
+                .is_some_and(|servo| servo.syntony().readings() >= SETTLED_SAMPLES)
+    }
+
+    /// Its time, for a grandmaster to serve.
+    pub(crate) fn reference(&self, cx: &Context) -> Option<Reference> {
+        let (servo, latest) = (self.servo.as_ref()?, self.latest.as_ref()?);
+        let received = latest.measurement().received;
+        let line = servo.held().filter(|_| self.is_settled())?;
+        let own_error = servo.syntony().noise() * 3 + received.error;
+        let is_fresh = cx.local() - received.local <= self.patience;
+        is_fresh.then(|| {
+            Reference::of_master(
+                latest.announced(),
+                received.local,
+                self.patience,
+                line,
+                self.utc,
+                own_error,
+            )
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The last checks, and the only way to make a [`Sample`] that the servo will take.
 
 use vouchtime_auth::{Blame, Name, Reason, Rejection};
-use vouchtime_wire::{ClockIdentity, Master, Span};
+use vouchtime_wire::{ClockIdentity, Master, Span, Utc};
 
 use crate::context::Context;
 use crate::estimate::{Bracket, Estimate, Interval, Syntony};
@@ -17,8 +17,7 @@ const BRACKET_GRACE: Span = Span::secs(2);
 /// A measurement that the policy allows the servo to use.
 pub(super) struct Sample {
     measurement: Measurement,
-    grandmaster: ClockIdentity,
-    utc_offset: Span,
+    announced: Announced,
     /// The timescale and what probes have proved of it, if the sample is verified.
     proven: Option<(u64, Bracket<Master>)>,
 }
@@ -50,7 +49,7 @@ impl Sample {
             followed.filter(|syntony| syntony.follows(clock, Some(*timescale))).unwrap_or(&fresh);
         let link: Estimate = syntony.convert(received.local, *flight);
         let master = checked.departure + link.value;
-        let outsider = checked.bound + link.error + received.error;
+        let outsider = checked.bound + link.error + received.error + received.wall_error;
 
         let (_, bracket) = directory
             .proven(clock)
@@ -77,7 +76,7 @@ impl Sample {
             link_delay: hop.link_delay.span().unwrap_or_default(),
             bound: hop.bound.span().unwrap_or_default(),
         });
-        let bounds = Bounds { outsider, insider: limits.far_end(master) };
+        let bounds = Bounds { outsider, insider: limits.far_end(master) + received.wall_error };
         let voucher =
             Voucher { bounds, source_error: announced.source_error, hops: hops.collect() };
         let mut sample =
@@ -97,11 +96,7 @@ impl Sample {
         if !cx.accepts_plain() {
             return Err(Refusal::Quiet);
         }
-        let Some(link_delay) = port.link.plain_delay(cx.local()) else {
-            port.link.hurry();
-            let grace = Span::from_log_secs(cx.settings.log_pdelay_interval) * 3;
-            return Err(port.patience.refuse(Reason::NoPeerDelay, grace, cx.local()));
-        };
+        let link_delay = port.plain_delay(cx)?;
         let master = arrival.plain_departure().ok_or(Reason::CorrectionLimit)? + link_delay;
         Ok(Self::new(arrival, announced, announced.data.grandmaster.into(), master, link_delay))
     }
@@ -113,11 +108,25 @@ impl Sample {
         master: vouchtime_wire::Instant<Master>,
         link_delay: Span,
     ) -> Self {
-        let (received, utc_offset) = (arrival.received, announced.utc_offset());
-        let offset = received.wall.since_epoch() - (master.since_epoch() - utc_offset);
-        let measurement =
-            Measurement { received, master, offset, link_delay, grandmaster, voucher: None };
-        Self { measurement, grandmaster: arrival.sync.source.clock, utc_offset, proven: None }
+        let measurement = Measurement {
+            port: arrival.port,
+            received: arrival.received,
+            master,
+            offset: Span::ZERO,
+            utc: Utc::default(),
+            class: announced.data.quality.class,
+            link_delay,
+            grandmaster,
+            voucher: None,
+        };
+        Self { measurement, announced: *announced, proven: None }
+    }
+
+    /// Completes the measurement: only now can the steered clock be compared with it.
+    pub(super) fn set_utc(&mut self, utc: Utc) {
+        let Measurement { received, master, .. } = self.measurement;
+        self.measurement.offset = utc.master(received.wall, master) - master;
+        self.measurement.utc = utc;
     }
 
     pub(super) fn measurement(&self) -> &Measurement {
@@ -125,11 +134,15 @@ impl Sample {
     }
 
     pub(super) fn grandmaster(&self) -> ClockIdentity {
-        self.grandmaster
+        self.announced.data.grandmaster
     }
 
-    pub(super) fn utc_offset(&self) -> Span {
-        self.utc_offset
+    pub(super) fn announced(&self) -> &Announced {
+        &self.announced
+    }
+
+    pub(super) fn timescale(&self) -> Option<u64> {
+        self.proven.as_ref().map(|(timescale, _)| *timescale)
     }
 
     pub(super) fn proven(&self) -> Option<&(u64, Bracket<Master>)> {

@@ -2,14 +2,14 @@
 //!
 //! The estimate is made against the unsteered oscillator, so steering never feeds back into it.
 
-use vouchtime_auth::Name;
-use vouchtime_wire::{Instant, Local, Master, Reading, Span};
+use vouchtime_auth::{Name, Reason};
+use vouchtime_wire::{Instant, Local, Master, Reading, Span, Utc};
 
 use super::policy::Sample;
 use crate::context::Context;
-use crate::estimate::{Bracket, Interval, Syntony};
+use crate::estimate::{Bracket, Interval, Line, Syntony};
 use crate::receive::Directory;
-use crate::{Adjustment, Bounds, Event, Settings, State, Status};
+use crate::{Adjustment, Bounds, Event, Notice, Settings, State, Status};
 
 /// The clock is first touched after so many samples: enough for a rate, and to doubt an outlier.
 const FIRST_SAMPLES: u32 = 4;
@@ -17,19 +17,49 @@ const FIRST_SAMPLES: u32 = 4;
 pub(super) const SLEW_TIME: Span = Span::secs(1);
 /// What Linux allows.
 const MAX_FREQUENCY: f64 = 500e-6;
+/// A clock that is further off than this, beyond what is uncertain, has lost its lock.
+const LOCK_LOST: Span = Span::millis(1);
+
+/// The time that the clock was last locked to. It outlives the estimate, to tell a jump by.
+#[derive(Clone, Copy)]
+struct Held {
+    line: Line,
+    utc: Utc,
+    /// How wrong it could be.
+    margin: Span,
+}
+
+impl Held {
+    /// How far `time` is from it. A change of timescale that leaves UTC as it was is no jump.
+    fn distance(&self, at: Instant<Local>, time: Instant<Master>, utc: Utc) -> Span {
+        let held = self.line.at(at);
+        (time - held).abs().min((utc.wall(time) - self.utc.wall(held)).abs())
+    }
+}
 
 pub(super) struct Servo {
     syntony: Syntony,
     grandmaster: Name,
-    utc_offset: Span,
+    utc: Utc,
+    /// What the steered clock has been told of UTC.
+    told: Option<Utc>,
     /// What probes have proved, if the latest sample was verified. It is a copy, because it must
     /// outlive the grandmaster's change to another timescale.
     proven: Option<(u64, Bracket<Master>)>,
     /// The bracket of the timescale that the grandmaster has changed to, until a sample of it comes.
     successor: Option<Bracket<Master>>,
     last_sample: Instant<Local>,
+    /// How wrong the latest sample may be for honest reasons.
+    uncertainty: Span,
     /// The clock has been brought to this timescale.
     has_locked: bool,
+    held: Option<Held>,
+    /// The latest sample was not of the held time; and it was further from it than `max_step`.
+    has_jumped: bool,
+    is_refusing: bool,
+    /// The clock has been stepped, and has not locked since. Hardware may miss a step's target by
+    /// more than the threshold, and would miss it again.
+    has_stepped: bool,
     /// The grandmaster's rate when the clock was last steered; none before the first time.
     rate: Option<f64>,
 }
@@ -39,11 +69,17 @@ impl Servo {
         Self {
             syntony: Syntony::new(first.grandmaster(), &cx.settings),
             grandmaster: first.measurement().grandmaster.clone(),
-            utc_offset: first.utc_offset(),
+            utc: first.measurement().utc,
+            told: None,
             proven: None,
             successor: None,
             last_sample: cx.local(),
+            uncertainty: Span::ZERO,
             has_locked: false,
+            held: None,
+            has_jumped: false,
+            is_refusing: false,
+            has_stepped: false,
             rate: None,
         }
     }
@@ -52,20 +88,57 @@ impl Servo {
         &self.syntony
     }
 
-    pub(super) fn sample(&mut self, cx: &Context, sample: &Sample) {
+    pub(super) fn held(&self) -> Option<Line> {
+        self.held.map(|held| held.line)
+    }
+
+    /// How far a sample is from the estimate, if that is of the same time.
+    pub(super) fn distance(&self, sample: &Sample) -> Option<Span> {
         let measurement = sample.measurement();
-        if self.syntony.follow(
-            sample.grandmaster(),
-            sample.proven().map(|proven| proven.0),
-            &cx.settings,
-        ) {
+        let is_same = self.syntony.follows(sample.grandmaster(), sample.timescale());
+        Some(
+            measurement.master
+                - self.syntony.time(measurement.received.local).filter(|_| is_same)?,
+        )
+    }
+
+    /// Takes in a sample. The error is an alarm: the sample has been taken in all the same.
+    pub(super) fn sample(&mut self, cx: &Context, sample: &Sample) -> Result<(), Reason> {
+        let (measurement, settings) = (sample.measurement(), &cx.settings);
+        let (at, bounds) =
+            (measurement.received.local, measurement.voucher.as_ref().map(|v| v.bounds));
+        // Plain time does not say when it jumps, and the filter would take the jump for an outlier.
+        let plausible =
+            settings.max_error + (at - self.last_sample).abs().times(settings.tolerance);
+        let is_break =
+            bounds.is_none() && self.distance(sample).is_some_and(|d| d.abs() > plausible);
+        if is_break {
+            self.syntony = Syntony::new(sample.grandmaster(), settings);
+        }
+        if self.syntony.follow(sample.grandmaster(), sample.timescale(), settings) || is_break {
             self.has_locked = false;
         }
-        let bound = measurement.voucher.as_ref().map(|voucher| voucher.bounds.outsider);
-        self.syntony.observe(measurement.received.local, measurement.master, bound);
+        self.syntony.observe(at, measurement.master, bounds.map(|bounds| bounds.outsider));
+        self.uncertainty = bounds.map_or_else(
+            || measurement.link_delay.abs() + self.syntony.noise() * 3,
+            |bounds| bounds.outsider,
+        );
         (self.grandmaster, self.successor) = (measurement.grandmaster.clone(), None);
-        (self.utc_offset, self.proven, self.last_sample) =
-            (sample.utc_offset(), sample.proven().cloned(), cx.local());
+        (self.utc, self.proven, self.last_sample) =
+            (measurement.utc, sample.proven().cloned(), cx.local());
+
+        let Some(held) = self.held else { return Ok(()) };
+        let distance = held.distance(at, measurement.master, self.utc);
+        let explained = held.margin
+            + bounds.map_or(settings.max_error, |bounds| bounds.insider)
+            + (at - held.line.since).abs().times(settings.tolerance);
+        let had_jumped = std::mem::replace(&mut self.has_jumped, distance > explained);
+        self.is_refusing = self.has_jumped && settings.max_step.is_some_and(|most| distance > most);
+        match (self.has_jumped && !had_jumped, self.is_refusing) {
+            (true, _) => Err(Reason::TimeJump),
+            (_, true) => Err(Reason::StepRefused),
+            _ => Ok(()),
+        }
     }
 
     /// Probes that are answered while Syncs are not still tell of the grandmaster's time.
@@ -77,42 +150,90 @@ impl Servo {
         }
     }
 
-    /// Steps the clock the first time, or if it is provably wrong; otherwise slews it.
+    /// Brings the clock, if it steers one, to the estimate; and holds the estimate once it is there.
     pub(super) fn steer(&mut self, cx: &mut Context) {
         let now = cx.local();
         // Insiders can move the estimate, but not the bracket.
         if let Some(limits) = self.limits(now) {
             self.syntony.confine(now, limits);
         }
-        let Some(target) =
-            self.syntony.time(now).filter(|_| self.syntony.readings() >= FIRST_SAMPLES)
-        else {
+        let is_usable = self.syntony.readings() >= FIRST_SAMPLES && !self.is_refusing;
+        let Some(target) = self.syntony.time(now).filter(|_| is_usable) else {
+            if self.held.is_none() {
+                self.tell_utc(cx);
+            }
             return self.rest(cx);
         };
         if !cx.settings.steer {
             self.has_locked = true;
-            return;
+        } else if !self.tell_utc(cx) {
+            self.correct(cx, target);
         }
-        let clock = self.clock(cx.now);
+        if self.has_locked {
+            let line = Line { since: now, time: target, rate: self.syntony.rate(now) };
+            let unproven = self.limits(now).map_or(Span::ZERO, |limits| limits.far_end(target));
+            self.held =
+                Some(Held { line, utc: self.utc, margin: unproven + cx.settings.step_threshold });
+        }
+    }
+
+    /// Returns whether the news may have changed what the clock reads, as it does for one that
+    /// keeps TAI. A leap is told only to a clock whose date is right.
+    fn tell_utc(&mut self, cx: &mut Context) -> bool {
+        let utc = Utc { leap: self.utc.leap.filter(|_| self.held.is_some()), ..self.utc };
+        if !cx.settings.steer || self.told == Some(utc) {
+            return false;
+        }
+        cx.events.push_back(Event::Adjust(Adjustment::Utc(utc)));
+        self.told.replace(utc).is_none_or(|told| told.offset != utc.offset)
+    }
+
+    /// Steps a clock that is plainly wrong the first time, and later only one that is provably so.
+    fn correct(&mut self, cx: &mut Context, target: Instant<Master>) {
+        let (now, threshold) = (cx.local(), cx.settings.step_threshold);
+        let least_step = if self.has_stepped { threshold.max(LOCK_LOST) } else { threshold };
+        let clock = self.utc.master(cx.now.wall, target);
         let is_provably_wrong = match self.limits(now) {
-            Some(limits) => !limits.widen(cx.settings.step_threshold).contains(clock),
+            Some(limits) => !limits.widen(threshold).contains(clock),
             None => (clock - target).abs() > cx.settings.max_error,
         };
-        let mut error = clock - target;
-        if error.abs() > cx.settings.step_threshold && (self.rate.is_none() || is_provably_wrong) {
+        // A clock that a restart finds within this is as good as we could set it.
+        let (mut error, good) = (clock - target, threshold + self.uncertainty);
+        // Plain time has only a guess at its uncertainty, but nothing limits its slew.
+        let worth_a_step = if self.proven.is_some() { good } else { good + LOCK_LOST };
+        let is_first = self.rate.is_none() && error.abs() > worth_a_step;
+        let steps = (is_provably_wrong || is_first) && error.abs() > least_step;
+        if steps {
+            let has_moved = |held: Held| held.distance(now, clock, self.utc) > LOCK_LOST;
+            if self.has_locked && self.held.is_some_and(has_moved) {
+                cx.notice(Notice::ClockJumped);
+            }
             cx.events.push_back(Event::Adjust(Adjustment::Step(-error)));
             (cx.now.wall, error) = (cx.now.wall - error, Span::ZERO);
         }
-        self.has_locked |= error.abs() <= cx.settings.step_threshold;
+        self.has_locked = error.abs() <= if self.has_locked { good + LOCK_LOST } else { good };
+        self.has_stepped = steps || self.has_stepped && !self.has_locked;
         let rate = *self.rate.insert(self.syntony.rate(now));
         self.set_frequency(cx, rate - error.as_secs_f64() / SLEW_TIME.as_secs_f64());
     }
 
     /// Ends any slew, and leaves a clock that has been steered at the grandmaster's rate.
-    pub(super) fn rest(&self, cx: &mut Context) {
+    fn rest(&self, cx: &mut Context) {
         if let Some(rate) = self.rate {
             self.set_frequency(cx, rate);
         }
+    }
+
+    /// Rests, and will take the clock up as if for the first time.
+    pub(super) fn let_go(&mut self, cx: &mut Context) {
+        self.rest(cx);
+        (self.rate, self.told, self.has_locked) = (None, None, false);
+    }
+
+    pub(super) fn forget_clock(&mut self, cx: &mut Context) {
+        self.let_go(cx);
+        self.syntony = Syntony::new(self.syntony.grandmaster, &cx.settings);
+        (self.proven, self.successor) = (None, None);
     }
 
     fn set_frequency(&self, cx: &mut Context, wanted: f64) {
@@ -125,7 +246,8 @@ impl Servo {
 
     /// How far `time` can be from the grandmaster's.
     fn bounds(&self, time: Instant<Master>, now: Reading) -> Option<Bounds> {
-        let distance = |limits: Interval<Instant<Master>>| limits.far_end(time) + now.error;
+        let distance =
+            |limits: Interval<Instant<Master>>| limits.far_end(time) + now.error + now.wall_error;
         let insider = distance(self.limits(now.local)?);
         // In holdover the probes may well be the fresher, and they hold against outsiders too.
         let outsider = distance(self.syntony.limits(now.local)?).min(insider);
@@ -136,12 +258,16 @@ impl Servo {
 
     /// `patience` is how long after a sample holdover begins.
     pub(super) fn status(&self, settings: &Settings, now: Reading, patience: Span) -> Status {
-        let time =
-            if settings.steer { Some(self.clock(now)) } else { self.syntony.time(now.local) };
+        let estimate = self.syntony.time(now.local);
+        let time = estimate
+            .map(|near| if settings.steer { self.utc.master(now.wall, near) } else { near });
         let bounds = time.and_then(|time| self.bounds(time, now));
         let silence = now.local - self.last_sample;
-        let worst = bounds.map_or(silence.times(settings.tolerance), |bounds| bounds.insider);
+        let unsteered = time.zip(estimate).map_or(Span::ZERO, |(time, near)| (time - near).abs());
+        let worst =
+            bounds.map_or(unsteered + silence.times(settings.tolerance), |bounds| bounds.insider);
         let state = match (self.has_locked, silence > patience) {
+            _ if self.is_refusing => State::Unsynchronised,
             (false, false) => State::Locking,
             (false, true) => State::Unsynchronised,
             (true, _) if worst > settings.max_error => State::Unsynchronised,
@@ -149,11 +275,6 @@ impl Servo {
             (true, false) => State::Locked,
         };
         Status { state, grandmaster: Some(self.grandmaster.clone()), bounds }
-    }
-
-    /// The steered clock, on the grandmaster's timescale.
-    fn clock(&self, now: Reading) -> Instant<Master> {
-        Instant::at(now.wall.since_epoch() + self.utc_offset)
     }
 
     fn limits(&self, at: Instant<Local>) -> Option<Interval<Instant<Master>>> {

@@ -1,9 +1,10 @@
-//! A peer-to-peer transparent clock.
+//! A two-step transparent clock.
 //!
 //! A Sync goes on as soon as its own signature has held. Its Follow_Up goes on, with our record,
 //! once the seal, the chain's rules and the flight check have. The aggregate is checked afterwards,
 //! in the background, as a watchdog over the neighbours.
 
+mod path_delay;
 mod relay;
 mod transit;
 
@@ -11,8 +12,10 @@ use vouchtime_auth::{Blame, Reason, Rejection};
 use vouchtime_wire::record::{ProbeReply, ProbeRequest};
 use vouchtime_wire::{Body, ClockIdentity, Frame, Message, PRIMARY_MULTICAST, Reading, Span};
 
+use self::path_delay::{Answer, Requests};
 use self::relay::Relay;
 use self::transit::{Due, Envelope, Onward, Transits};
+use crate::DelayMechanism;
 use crate::context::Context;
 use crate::estimate::{Estimate, Syntony};
 use crate::port::Port;
@@ -27,6 +30,7 @@ pub(crate) struct TransparentClock {
     /// Other domains have tables of their own, so that they cannot crowd ours out.
     foreign_transits: Transits,
     foreign_pairings: Vec<Pairing>,
+    requests: Requests,
     last_transit: u64,
     relay: Relay,
     /// Least recently used first.
@@ -39,6 +43,7 @@ impl TransparentClock {
             transits: Transits::default(),
             foreign_transits: Transits::default(),
             foreign_pairings: cx.settings.ports.iter().map(|_| Pairing::default()).collect(),
+            requests: Requests::default(),
             last_transit: 0,
             relay: Relay::default(),
             syntonies: Vec::new(),
@@ -68,7 +73,7 @@ impl TransparentClock {
         admitted: &Admitted,
     ) -> Result<(), Refusal> {
         if !admitted.is_verified {
-            port.link.plain_delay(cx.local()).ok_or(Refusal::Quiet)?;
+            plain_link(cx, port)?;
             port.forwards.spend(cx.local())?;
         }
         if admitted.is_first {
@@ -85,7 +90,11 @@ impl TransparentClock {
         Ok(())
     }
 
-    pub(crate) fn sync_sent(&mut self, cx: &mut Context, id: u64, port: usize, sent: Reading) {
+    /// Takes the timestamp of a Sync or Delay_Req that it has passed on.
+    pub(crate) fn event_sent(&mut self, cx: &mut Context, id: u64, port: usize, sent: Reading) {
+        if let Some(answer) = self.requests.sent(id, port, sent) {
+            return self.pass_back(cx, answer);
+        }
         let due = self.transits.sync_sent(id, port, sent);
         self.pass_on(cx, &due);
         self.foreign_transits
@@ -97,7 +106,7 @@ impl TransparentClock {
     pub(crate) fn arrived(
         &mut self,
         cx: &mut Context,
-        port: &Port,
+        port: &mut Port,
         (arrival, vouched): Complete,
     ) -> Result<(), Refusal> {
         let key = Key::of(&arrival.sync);
@@ -107,9 +116,7 @@ impl TransparentClock {
         let vouched = vouched.and_then(|vouched| port.passed(cx, refuse_own_record(cx, vouched)));
         let link = match &vouched {
             Some(vouched) => vouched.flight,
-            None if cx.accepts_plain() => {
-                exact(port.link.plain_delay(cx.local()).ok_or(Refusal::Quiet)?)
-            }
+            None if cx.accepts_plain() => exact(plain_link(cx, port)?),
             None => return Err(Refusal::Quiet),
         };
         self.syntonise(cx, &arrival, vouched.as_ref(), link);
@@ -119,7 +126,7 @@ impl TransparentClock {
             .follow_up_came(key, Onward { follow_up: arrival.follow_up.clone(), link, checked });
         self.pass_on(cx, &due);
         if let Some(vouched) = vouched {
-            cx.jobs.verify(arrival, vouched, true);
+            cx.jobs.verify(cx.epoch, arrival, vouched, true);
         }
         Ok(())
     }
@@ -172,6 +179,37 @@ impl TransparentClock {
         }
         self.syntonies.push(syntony);
         self.syntonies.last_mut().expect("just pushed")
+    }
+
+    /// A Delay_Req or Delay_Resp of any domain, where delay is end to end.
+    pub(crate) fn path_delay(
+        &mut self,
+        cx: &mut Context,
+        port: &mut Port,
+        frame: &Frame<'_>,
+        message: &Message,
+        received: Option<Reading>,
+    ) -> Result<(), Refusal> {
+        let envelope = foreign_envelope(frame)?;
+        port.forwards.spend(cx.local())?;
+        if let (Body::DelayReq(_), Some(received)) = (message.body, received) {
+            self.last_transit += 1;
+            self.requests.forward(cx, self.last_transit, port.index, envelope, message, received);
+        } else if let Some(answer) = self.requests.answered(port.index, envelope, message) {
+            self.pass_back(cx, answer);
+        }
+        Ok(())
+    }
+
+    fn pass_back(
+        &self,
+        cx: &mut Context,
+        Answer { port, envelope, mut response, residence }: Answer,
+    ) {
+        let master = self.syntonies.iter().find(|s| s.grandmaster == response.header.source.clock);
+        let residence = master.map_or(residence, |s| s.convert(cx.local(), exact(residence)).value);
+        response.header.correction = response.header.correction.plus(residence);
+        cx.send_payload(port, envelope.destination, envelope.vlan, &response.encode(), None);
     }
 
     /// Signaling or Management of our domain that is not for us.
@@ -230,6 +268,11 @@ impl TransparentClock {
         message: Message,
         received: Option<Reading>,
     ) -> Result<(), Refusal> {
+        if let (Body::DelayReq(_) | Body::DelayResp(_), DelayMechanism::EndToEnd) =
+            (message.body, cx.settings.delay_mechanism)
+        {
+            return self.path_delay(cx, port, frame, &message, received);
+        }
         let (envelope, now, key) = (foreign_envelope(frame)?, cx.local(), Key::of(&message.header));
         port.forwards.spend(now)?;
         let pairing = &mut self.foreign_pairings[port.index];
@@ -279,6 +322,14 @@ fn refuse_own_record(cx: &Context, vouched: Vouched) -> Result<Vouched, Refusal>
         return Err(Rejection { reason: Reason::RepeatedSigner, blame }.into());
     }
     Ok(vouched)
+}
+
+/// What plain time is corrected by for the link before it. End to end, the slave measures that.
+fn plain_link(cx: &Context, port: &mut Port) -> Result<Span, Refusal> {
+    match cx.settings.delay_mechanism {
+        DelayMechanism::PeerToPeer => port.plain_delay(cx),
+        DelayMechanism::EndToEnd => Ok(Span::ZERO),
+    }
 }
 
 fn exact(value: Span) -> Estimate {

@@ -1,13 +1,13 @@
-//! Messages that a transparent clock passes on unchanged.
+//! Messages that a transparent clock passes on without timing them.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use vouchtime_wire::record::{Nonce, ProbeRequest};
-use vouchtime_wire::{Body, Correction, Instant, Local, Message, Span};
+use vouchtime_wire::{Body, Correction, Instant, Local, Message, Power, Span};
 
 use super::transit::Envelope;
-use crate::context::Context;
+use crate::context::{Context, error_ns};
 use crate::port::Port;
 use crate::refusal::Refusal;
 
@@ -15,6 +15,11 @@ use crate::refusal::Refusal;
 const RING_TIME: Span = Span::millis(500);
 /// The most messages, and the most probes, that are remembered.
 const MAX_REMEMBERED: usize = 4096;
+
+/// What a hop adds to a power profile's inaccuracy, unless that is set. The first is the profiles'
+/// allowance for a transparent clock.
+const HARDWARE_INACCURACY: Span = Span::nanos(50);
+const SOFTWARE_INACCURACY: Span = Span::micros(50);
 
 /// A map that forgets by age and by size.
 struct Recent<K, V> {
@@ -63,10 +68,16 @@ impl Relay {
         message: &Message,
     ) {
         // Other transparent clocks in the ring may have changed these.
-        let mut constant = message.clone();
+        let (mut constant, mut message) = (message.clone(), message.clone());
         constant.header.correction = Correction::ZERO;
         if let Body::Announce(announce) = &mut constant.body {
             announce.steps_removed = 0;
+            constant.tlvs.iter_mut().for_each(|tlv| Power::change_inaccuracy(tlv, |_| 0));
+            let own = error_ns(inaccuracy(cx));
+            message
+                .tlvs
+                .iter_mut()
+                .for_each(|tlv| Power::change_inaccuracy(tlv, |sum| sum.saturating_add(own)));
         }
         self.flood_bytes(cx, ingress, envelope, &message.encode(), &constant.encode());
     }
@@ -121,4 +132,13 @@ impl Relay {
             cx.send(port, message, None);
         }
     }
+}
+
+fn inaccuracy(cx: &Context) -> Span {
+    let is_hardware = cx.attachments.iter().all(|port| port.is_hardware || !port.passes(false));
+    cx.settings.inaccuracy.unwrap_or(if is_hardware {
+        HARDWARE_INACCURACY
+    } else {
+        SOFTWARE_INACCURACY
+    })
 }

@@ -182,6 +182,7 @@ impl Due {
             message.tlvs.retain(vouchtime_wire::Tlv::is_record);
         }
         cx.jobs.sign(
+            cx.epoch,
             self.port,
             security.notary.keys.clone(),
             statement,

@@ -1,11 +1,16 @@
 //! The keys of `node.toml`. An absent key takes its default from the profile or from the core.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::Deserialize;
 use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander, Whole};
-use vouchtime_auth::{Name, Role, choice};
-use vouchtime_clock::Policy;
+use vouchtime_auth::{Name, Role};
+use vouchtime_clock::{DelayMechanism, Policy, Profile};
+
+use super::values::{
+    Mode, Source, Station, Steer, TimeName, Timestamps, Transport, UnsignedHops, VlanId,
+};
 
 const YEAR: i64 = 366 * 86_400 * SECOND;
 
@@ -22,6 +27,8 @@ pub(crate) struct File {
     pub(crate) port: Vec<Port>,
     #[serde(default)]
     pub(crate) ptp: Ptp,
+    #[serde(default)]
+    pub(crate) grandmaster: Grandmaster,
     #[serde(default)]
     pub(crate) security: Security,
     #[serde(default)]
@@ -42,6 +49,8 @@ pub(crate) struct Node {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Port {
     pub(crate) interface: String,
+    pub(crate) peer: Option<Station>,
+    pub(crate) address: Option<Station>,
     #[serde(default)]
     pub(crate) neighbours: Vec<Name>,
 }
@@ -51,15 +60,45 @@ pub(crate) struct Port {
 pub(crate) struct Ptp {
     pub(crate) profile: Profile,
     pub(crate) domain: Option<Byte>,
-    pub(crate) vlan: VlanId,
+    pub(crate) vlan: Option<VlanId>,
     pub(crate) vlan_priority: Option<Whole<0, 7>>,
-    delay_mechanism: DelayMechanism,
+    pub(crate) transport: Transport,
+    pub(crate) delay_mechanism: DelayMechanism,
     pub(crate) log_sync_interval: Option<LogInterval>,
     pub(crate) log_announce_interval: Option<LogInterval>,
     pub(crate) log_pdelay_interval: Option<LogInterval>,
     pub(crate) priority1: Option<Byte>,
     pub(crate) priority2: Option<Byte>,
     pub(crate) utc_offset: Option<Whole<0, 1000>>,
+    pub(crate) max_clock_class: Option<Byte>,
+    pub(crate) grandmaster_id: Option<Whole<0, 65_535>>,
+    pub(crate) inaccuracy: Option<Length<0, SECOND>>,
+    pub(crate) local_time_offset: Option<Length<{ -86_400 * SECOND }, { 86_400 * SECOND }>>,
+    pub(crate) local_time_name: Option<TimeName>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Grandmaster {
+    pub(crate) source: Source,
+    pub(crate) chrony: Option<SocketAddr>,
+    pub(crate) ptp: Option<PlainPort>,
+    pub(crate) leap_table: Option<PathBuf>,
+    pub(crate) accuracy_limit: Option<Length<1, SECOND>>,
+    pub(crate) listen: Option<Length<0, { 3600 * SECOND }>>,
+    pub(crate) take_over: bool,
+}
+
+/// A port with a plain PTP network of its own.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct PlainPort {
+    pub(crate) interface: String,
+    pub(crate) profile: Profile,
+    pub(crate) domain: Option<Byte>,
+    pub(crate) vlan: Option<VlanId>,
+    pub(crate) transport: Transport,
+    pub(crate) delay_mechanism: DelayMechanism,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -71,6 +110,7 @@ pub(crate) struct Security {
     pub(crate) max_link_delay: Option<Length<1, { SECOND / 2 }>>,
     pub(crate) max_path_delay: Option<Length<1_000, SECOND>>,
     pub(crate) max_error: Option<Length<1_000, { 3600 * SECOND }>>,
+    pub(crate) max_disagreement: Option<Length<1, SECOND>>,
     pub(crate) allowed_paths: Vec<Vec<Name>>,
     pub(crate) session_lifetime: Option<Length<{ 10 * SECOND }, YEAR>>,
 }
@@ -79,6 +119,9 @@ pub(crate) struct Security {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Clock {
     pub(crate) steer: Steer,
+    pub(crate) timestamps: Timestamps,
+    pub(crate) chrony_socket: Option<PathBuf>,
+    pub(crate) max_step: Option<Length<0, { 100 * YEAR }>>,
     pub(crate) step_threshold: Option<Length<0, YEAR>>,
     pub(crate) tolerance: Option<Rate<1_000, 500_000>>,
     pub(crate) wander: Option<Wander>,
@@ -93,77 +136,3 @@ pub(crate) struct Virtual {
     pub(crate) drift: Rate<-500_000, 500_000>,
     pub(crate) report_interval: Option<Length<{ SECOND / 100 }, YEAR>>,
 }
-
-/// A VLAN id, or `"none"` for untagged frames.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct VlanId(pub(crate) Option<u16>);
-
-impl<'de> Deserialize<'de> for VlanId {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::Integer(id @ 0..=4094) => Ok(Self(Some(id as u16))),
-            toml::Value::String(text) if text.eq_ignore_ascii_case("none") => Ok(Self(None)),
-            _ => Err(serde::de::Error::custom("expected a VLAN id from 0 to 4094, or \"none\"")),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Profile {
-    #[default]
-    Iec61850,
-    Default,
-}
-
-choice!(Profile {
-    Iec61850 => "iec-61850-9-3",
-    Default => "default",
-});
-
-#[derive(Clone, Copy, Debug, Default)]
-enum DelayMechanism {
-    #[default]
-    PeerToPeer,
-}
-
-choice!(DelayMechanism { PeerToPeer => "p2p", });
-
-/// How statements travel, or that there are none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Hop records in the Follow_Up under one aggregate signature.
-    #[default]
-    InlineBls,
-    /// Plain PTP.
-    Off,
-}
-
-choice!(Mode {
-    InlineBls => "inline-bls",
-    Off => "off",
-});
-
-#[derive(Clone, Copy, Debug, Default)]
-enum UnsignedHops {
-    #[default]
-    Reject,
-}
-
-choice!(UnsignedHops { Reject => "reject", });
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Steer {
-    #[default]
-    Auto,
-    System,
-    Virtual,
-    None,
-}
-
-choice!(Steer {
-    Auto => "auto",
-    System => "system",
-    Virtual => "virtual",
-    None => "none",
-});

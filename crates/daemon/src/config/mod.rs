@@ -2,23 +2,21 @@
 
 mod file;
 mod overrides;
+mod settings;
+mod validate;
+mod values;
 
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use vouchtime_auth::files::{self, Whole};
+use anyhow::{Context, Result, anyhow};
+use vouchtime_auth::files;
 use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{MAX_PORTS, Policy, PortSettings, Settings};
-use vouchtime_wire::{MacAddr, Vlan};
 
-pub use self::file::Mode;
-pub(crate) use self::file::Steer;
-use self::file::{File, Port, Profile};
+use self::file::{File, Port};
+pub use self::values::Mode;
+pub(crate) use self::values::{Steer, Timestamps};
 
 const MAX_FILE_LEN: usize = 1 << 20;
-/// The power profiles' 802.1Q priority.
-const VLAN_PRIORITY: u8 = 4;
 
 /// The default name of a node's secret keys, beside its configuration.
 pub const KEY_FILE: &str = "node.key";
@@ -71,7 +69,8 @@ impl Config {
 
     /// The domain and the VLAN id, or 0, that its signatures bind.
     pub fn domain_and_vlan(&self) -> (u8, u16) {
-        (self.file.ptp.domain.map_or(0, |domain| domain.0 as u8), self.file.ptp.vlan.0.unwrap_or(0))
+        let settings = self.bare_settings();
+        (settings.domain, settings.vlan.map_or(0, |vlan| vlan.id))
     }
 
     /// Whether it is a signed node's with none of that node's files beside it: an example.
@@ -81,79 +80,53 @@ impl Config {
             && ![key, roster, authority].iter().any(|path| path.exists())
     }
 
-    /// Puts `interfaces`, if any, in place of the ports. One that is configured keeps its settings.
+    /// Puts `interfaces`, if any, in place of the ports. One that is configured keeps its settings,
+    /// and ports that all have peers on one interface move to the one that is given.
     /// Returns a warning for each pin that is lost.
     pub(crate) fn replace_ports(&mut self, interfaces: &[String]) -> Vec<String> {
         if interfaces.is_empty() {
             return Vec::new();
         }
-        let configured = std::mem::take(&mut self.file.port);
-        let port = |interface: &String| {
-            let known = configured.iter().find(|port| port.interface == *interface).cloned();
-            known.unwrap_or_else(|| Port { interface: interface.clone(), neighbours: Vec::new() })
-        };
-        self.file.port = interfaces.iter().map(port).collect();
-        let lost = configured
-            .iter()
-            .filter(|port| !port.neighbours.is_empty() && !interfaces.contains(&port.interface));
+        let mut configured = std::mem::take(&mut self.file.port);
+        if let [only] = interfaces
+            && configured
+                .iter()
+                .all(|port| port.peer.is_some() && port.interface == configured[0].interface)
+        {
+            configured.iter_mut().for_each(|port| port.interface.clone_from(only));
+        }
+        for interface in interfaces {
+            let mut ports: Vec<Port> =
+                configured.iter().filter(|port| port.interface == *interface).cloned().collect();
+            if ports.is_empty() {
+                ports.push(Port {
+                    interface: interface.clone(),
+                    peer: None,
+                    address: None,
+                    neighbours: Vec::new(),
+                });
+            }
+            self.file.port.append(&mut ports);
+        }
+        let lost = configured.iter().filter(|port| {
+            (port.peer.is_some() || !port.neighbours.is_empty())
+                && !interfaces.contains(&port.interface)
+        });
         lost.map(|port| {
-            format!("-i replaces port {:?}, so its pinned neighbours do not apply", port.interface)
+            format!(
+                "-i replaces port {:?}, so its peer and pinned neighbours do not apply",
+                port.interface
+            )
         })
         .collect()
     }
 
-    /// Checks what no single key shows. Returns the warnings.
-    pub fn validate(&self) -> Result<Vec<String>> {
-        let (ports, role) = (&self.file.port, self.role());
-        let (allowed, needs) = match role {
-            Role::Grandmaster => (1..=MAX_PORTS, format!("1 to {MAX_PORTS} ports")),
-            Role::TransparentClock => (2..=MAX_PORTS, format!("2 to {MAX_PORTS} ports")),
-            Role::Slave => (1..=1, "one port".into()),
-        };
-        let count = ports.len();
-        ensure!(
-            allowed.contains(&count),
-            "a {role} needs {needs}, and has {count}: give each as a [[port]] or with -i"
-        );
-        for (index, Port { interface, .. }) in ports.iter().enumerate() {
-            ensure!(
-                ports[..index].iter().all(|port| port.interface != *interface),
-                "interface {interface:?} is given twice"
-            );
-        }
-
-        let ptp = &self.file.ptp;
-        let [sync, announce, pdelay] = ptp.profile.log_intervals();
-        let intervals = [
-            ("sync", ptp.log_sync_interval, sync),
-            ("announce", ptp.log_announce_interval, announce),
-            ("pdelay", ptp.log_pdelay_interval, pdelay),
-        ];
-        let mut warnings = Vec::new();
-        for (message, value, (allowed, _)) in intervals {
-            if let Some(Whole(value)) = value.filter(|value| !allowed.contains(&value.0)) {
-                warnings.push(format!(
-                    "ptp.log-{message}-interval = {value} is outside profile {}",
-                    ptp.profile
-                ));
-            }
-        }
-        if self.file.security.mode != Mode::Off
-            && self.file.security.policy == Some(Policy::Monitor)
-        {
-            warnings.push(
-                "security.policy is monitor: time that fails verification is used all the same"
-                    .into(),
-            );
-        }
-        Ok(warnings)
+    fn path(&self, given: &Option<PathBuf>, default: &str) -> PathBuf {
+        self.folder.join(given.as_deref().unwrap_or(Path::new(default)))
     }
 
     pub(crate) fn paths(&self) -> Paths {
-        let node = &self.file.node;
-        let path = |given: &Option<PathBuf>, default: &str| {
-            self.folder.join(given.as_deref().unwrap_or(Path::new(default)))
-        };
+        let (node, path) = (&self.file.node, |given, default| self.path(given, default));
         Paths {
             key: path(&node.key, KEY_FILE),
             roster: path(&node.roster, ROSTER_FILE),
@@ -166,47 +139,5 @@ impl Config {
     pub(crate) fn pinned_names(&self) -> impl Iterator<Item = &Name> {
         let neighbours = self.file.port.iter().flat_map(|port| &port.neighbours);
         neighbours.chain(self.file.security.allowed_paths.iter().flatten())
-    }
-
-    /// The core's settings, given each port's address.
-    pub(crate) fn settings(&self, name: Name, macs: &[MacAddr]) -> Settings {
-        let File { ptp, security, clock, .. } = &self.file;
-        let ports = self.file.port.iter().zip(macs).map(|(port, mac)| {
-            let mut settings = PortSettings::new(*mac);
-            settings.neighbours.clone_from(&port.neighbours);
-            settings
-        });
-        let mut s = Settings::new(self.role(), name, ports.collect());
-        // The casts cannot lose anything: each key's type has limited it.
-        let [sync, announce, pdelay] = ptp.profile.log_intervals().map(|(_, default)| default);
-        s.log_sync_interval = ptp.log_sync_interval.map_or(sync, |value| value.0 as i8);
-        s.log_announce_interval = ptp.log_announce_interval.map_or(announce, |value| value.0 as i8);
-        s.log_pdelay_interval = ptp.log_pdelay_interval.map_or(pdelay, |value| value.0 as i8);
-        s.domain = self.domain_and_vlan().0;
-        let priority = ptp.vlan_priority.map_or(VLAN_PRIORITY, |value| value.0 as u8);
-        s.vlan = ptp.vlan.0.map(|id| Vlan { id, priority });
-        s.priority1 = ptp.priority1.map_or(s.priority1, |value| value.0 as u8);
-        s.priority2 = ptp.priority2.map_or(s.priority2, |value| value.0 as u8);
-        s.utc_offset = ptp.utc_offset.map_or(s.utc_offset, |value| value.0 as i16);
-        s.policy = security.policy.unwrap_or(s.policy);
-        s.max_link_delay = security.max_link_delay.map_or(s.max_link_delay, |value| value.0);
-        s.max_path_delay = security.max_path_delay.map_or(s.max_path_delay, |value| value.0);
-        s.max_error = security.max_error.map_or(s.max_error, |value| value.0);
-        s.allowed_paths.clone_from(&security.allowed_paths);
-        s.session_lifetime = security.session_lifetime.map_or(s.session_lifetime, |value| value.0);
-        s.step_threshold = clock.step_threshold.map_or(s.step_threshold, |value| value.0);
-        s.tolerance = clock.tolerance.map_or(s.tolerance, |value| value.0);
-        s.wander = clock.wander.map_or(s.wander, |value| value.0);
-        s
-    }
-}
-
-impl Profile {
-    /// The allowed and the default log interval of Sync, Announce and peer delay.
-    fn log_intervals(self) -> [(RangeInclusive<i64>, i8); 3] {
-        match self {
-            Self::Iec61850 => [(0..=0, 0), (0..=0, 0), (0..=0, 0)],
-            Self::Default => [(-1..=1, 0), (0..=4, 1), (0..=5, 0)],
-        }
     }
 }

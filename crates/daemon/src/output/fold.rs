@@ -25,19 +25,20 @@ impl Folder {
     }
 
     /// The line, if it is to be printed now: the first of a kind always is.
-    pub(super) fn admit(&mut self, mut line: Line, now: Instant) -> Option<Line> {
-        if line.count_mut().is_none() {
+    pub(super) fn admit(&mut self, line: Line, now: Instant) -> Option<Line> {
+        let mut kind = line.clone();
+        let Some(count) = kind.count_mut().map(|count| std::mem::replace(count, 1)) else {
             return Some(line);
-        }
-        if let Some(repeat) = self.repeats.iter_mut().find(|repeat| repeat.line == line) {
-            repeat.count += 1;
+        };
+        if let Some(repeat) = self.repeats.iter_mut().find(|repeat| repeat.line == kind) {
+            repeat.count += count;
             return None;
         }
         if self.repeats.len() == MAX_KINDS {
             self.dropped += 1;
             return None;
         }
-        self.repeats.push(Repeat { line: line.clone(), count: 0, until: now + self.window });
+        self.repeats.push(Repeat { line: kind, count: 0, until: now + self.window });
         Some(line)
     }
 

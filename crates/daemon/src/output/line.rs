@@ -5,9 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use vouchtime_auth::files::printable;
 use vouchtime_auth::{Name, Reason, Role};
-use vouchtime_clock::{Adjustment, Event, Measurement, Notice, Policy, State};
+use vouchtime_clock::{Adjustment, Event, Measurement, Notice, Policy, PortState, State};
 use vouchtime_linux::HostReading;
-use vouchtime_wire::{Reading, Span};
+use vouchtime_wire::{Leap, Reading, Span};
 
 use crate::config::Mode;
 
@@ -37,6 +37,24 @@ pub enum Line {
         grandmaster: Option<Name>,
         bound_ns: Option<i64>,
         insider_bound_ns: Option<i64>,
+    },
+    Port {
+        port: String,
+        state: PortState,
+    },
+    Timestamps {
+        port: String,
+        timestamps: String,
+        phc: Option<u32>,
+    },
+    Quality {
+        clock_class: u8,
+        clock_accuracy: u8,
+        source_error_ns: Option<i64>,
+        traceable: bool,
+        utc_offset: i16,
+        utc_offset_valid: bool,
+        leap: i16,
     },
     Step {
         by_ns: i64,
@@ -69,6 +87,8 @@ pub struct Sample {
     pub source_error_ns: Option<i64>,
     pub grandmaster: Name,
     pub link_delay_ns: i64,
+    pub clock_class: u8,
+    pub port: String,
     pub path: Vec<HopLine>,
 }
 
@@ -96,8 +116,8 @@ fn bound(span: Span) -> i64 {
     saturate((span + Span::nanos(1) / 2).as_nanos_ceil())
 }
 
-impl From<&Measurement> for Sample {
-    fn from(measurement: &Measurement) -> Self {
+impl Sample {
+    fn of(measurement: &Measurement, port: String) -> Self {
         let voucher = measurement.voucher.as_ref();
         let path = voucher.iter().flat_map(|voucher| &voucher.hops).map(|hop| HopLine {
             name: hop.name.clone(),
@@ -114,6 +134,8 @@ impl From<&Measurement> for Sample {
             source_error_ns: voucher.and_then(|voucher| voucher.source_error).map(nearest),
             grandmaster: measurement.grandmaster.clone(),
             link_delay_ns: nearest(measurement.link_delay),
+            clock_class: measurement.class,
+            port,
             path: path.collect(),
         }
     }
@@ -124,8 +146,20 @@ impl Line {
     pub fn of(event: &Event, port_name: impl Fn(usize) -> String) -> Option<Self> {
         Some(match event {
             Event::Adjust(Adjustment::Step(by)) => Self::Step { by_ns: nearest(*by) },
-            Event::Adjust(Adjustment::Frequency(_)) => return None,
-            Event::Sample(measurement) => Self::Sample(Sample::from(&**measurement)),
+            Event::Adjust(_) => return None,
+            Event::Port { port, state } => Self::Port { port: port_name(*port), state: *state },
+            Event::Quality(quality) => Self::Quality {
+                clock_class: quality.clock.class,
+                clock_accuracy: quality.clock.accuracy,
+                source_error_ns: quality.error.map(bound),
+                traceable: quality.is_traceable,
+                utc_offset: quality.utc.offset,
+                utc_offset_valid: quality.utc.is_valid,
+                leap: quality.utc.leap.map_or(0, Leap::seconds),
+            },
+            Event::Sample(measurement) => {
+                Self::Sample(Sample::of(measurement, port_name(measurement.port)))
+            }
             Event::Rejected { port, rejection } => Self::Rejected {
                 reason: rejection.reason,
                 blame: rejection.blame.to_string(),
@@ -138,6 +172,12 @@ impl Line {
                 bound_ns: status.bounds.map(|bounds| bound(bounds.outsider)),
                 insider_bound_ns: status.bounds.map(|bounds| bound(bounds.insider)),
             },
+            Event::Notice(
+                notice @ (Notice::ForeignGrandmaster { .. }
+                | Notice::WaitingForForeign { .. }
+                | Notice::OtherDomain { .. }
+                | Notice::ClockJumped),
+            ) => Self::Warning { message: describe(notice, port_name)?, count: 1 },
             Event::Notice(notice) => {
                 Self::Notice { message: describe(notice, port_name)?, count: 1 }
             }
@@ -161,12 +201,28 @@ impl Line {
 
 fn describe(notice: &Notice, port_name: impl Fn(usize) -> String) -> Option<String> {
     Some(match notice {
-        Notice::NewTimescale => "serving a new timescale, free-running: it follows this host's clock and no traceable source".into(),
+        Notice::NewTimescale => "serving a new timescale".into(),
+        Notice::ForeignGrandmaster { port, identity } => {
+            format!("grandmaster {identity} on {} is not in the roster", port_name(*port))
+        }
+        Notice::WaitingForForeign { port } => format!(
+            "not serving on {}, where devices may depend on a foreign grandmaster: stop that one, or set grandmaster.take-over=true",
+            port_name(*port)
+        ),
+        Notice::OtherDomain { port, domain } => format!(
+            "a grandmaster on {} is in domain {domain}: see ptp.domain and ptp.profile",
+            port_name(*port)
+        ),
+        Notice::ClockJumped => "something else has moved the clock".into(),
         Notice::SessionRenewed => "renewed the session key".into(),
         Notice::Neighbour { port, name } => format!("{name} authenticated on {}", port_name(*port)),
         Notice::SessionConfirmed(name) => format!("a session of {name} answered our probe"),
-        Notice::NewerRoster(version) => format!("the grandmaster has roster version {version}, which is newer than ours"),
-        Notice::NoTimestamp { port } => format!("skipped a message that came without a timestamp on {}", port_name(*port)),
+        Notice::NewerRoster(version) => {
+            format!("the grandmaster has roster version {version}, which is newer than ours")
+        }
+        Notice::NoTimestamp { port } => {
+            format!("skipped a message that came without a timestamp on {}", port_name(*port))
+        }
         _ => return None,
     })
 }
@@ -219,6 +275,31 @@ impl fmt::Display for Line {
             Self::State { state, bound_ns, insider_bound_ns, .. } => {
                 write!(f, "{state}")?;
                 write_bounds(f, *bound_ns, *insider_bound_ns)
+            }
+            Self::Port { port, state } => write!(f, "port {} is {state}", printable(port)),
+            Self::Timestamps { port, timestamps, phc } => {
+                write!(f, "port {} has {} timestamps", printable(port), printable(timestamps))?;
+                phc.map_or(Ok(()), |phc| write!(f, " from /dev/ptp{phc}"))
+            }
+            Self::Quality {
+                clock_class,
+                source_error_ns,
+                utc_offset,
+                utc_offset_valid,
+                leap,
+                ..
+            } => {
+                write!(f, "class {clock_class}, ")?;
+                match source_error_ns {
+                    Some(error) => write!(f, "within {} of its reference", Span::nanos(*error))?,
+                    None => f.write_str("free-running, with no traceable source")?,
+                }
+                write!(
+                    f,
+                    "; UTC offset {utc_offset} s{}",
+                    if *utc_offset_valid { "" } else { " (assumed)" }
+                )?;
+                if *leap == 0 { Ok(()) } else { write!(f, ", and {leap:+} s at midnight") }
             }
             Self::Step { by_ns } => write!(f, "stepped the clock by {}", Span::nanos(*by_ns)),
             Self::Notice { message, count } => write!(f, "{}{}", printable(message), times(count)),

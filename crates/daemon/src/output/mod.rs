@@ -25,6 +25,8 @@ pub(crate) struct Output {
     writer: Receiver<()>,
     folder: Folder,
     last_sample: Option<Instant>,
+    /// Lines of the start, which wait for the first line.
+    held: Option<Vec<Line>>,
 }
 
 impl Output {
@@ -42,7 +44,7 @@ impl Output {
             drop(alive);
         })?;
         let folder = Folder::new(Duration::from_secs(if json { 1 } else { 10 }));
-        Ok(Self { json, queue, writer, folder, last_sample: None })
+        Ok(Self { json, queue, writer, folder, last_sample: None, held: None })
     }
 
     pub(crate) fn warn(&mut self, message: String) {
@@ -63,8 +65,20 @@ impl Output {
         }
     }
 
+    /// Holds lines back until [`Self::release_after`].
+    pub(crate) fn hold(&mut self) {
+        self.held = Some(Vec::new());
+    }
+
+    pub(crate) fn release_after(&mut self, first: &Line) {
+        let held = self.held.take().unwrap_or_default();
+        [first].into_iter().chain(&held).for_each(|line| self.print(line));
+    }
+
     pub(crate) fn print(&mut self, line: &Line) {
-        if !self.enqueue(line) {
+        if let Some(held) = &mut self.held {
+            held.push(line.clone());
+        } else if !self.enqueue(line) {
             self.folder.dropped += 1;
         }
     }

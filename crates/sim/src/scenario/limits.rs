@@ -13,6 +13,10 @@ use crate::Outcome;
 pub(crate) struct Limits {
     true_error_rms: Option<Length>,
     true_error_max: Option<Length>,
+    utc_error_max: Option<Length>,
+    outage_max: Option<Length>,
+    /// The clockClass of the samples, each time that it changes.
+    classes: Option<Vec<u8>>,
     bound_max: Option<Length>,
     insider_bound_max: Option<Length>,
     min_used: Option<Fraction>,
@@ -31,6 +35,8 @@ impl Limits {
         let lengths = [
             ("true-error-rms", self.true_error_rms, Some(outcome.true_error_rms)),
             ("true-error-max", self.true_error_max, Some(outcome.true_error_max)),
+            ("utc-error-max", self.utc_error_max, Some(outcome.utc_error_max)),
+            ("outage-max", self.outage_max, Some(outcome.outage_max)),
             ("bound-max", self.bound_max, outcome.bounds_max.map(|bounds| bounds.outsider)),
             (
                 "insider-bound-max",
@@ -71,6 +77,9 @@ impl Limits {
             .iter()
             .filter(|reason| outcome.alarms.iter().all(|alarm| alarm.rejection.reason != **reason));
         broken.extend(missing.map(|reason| format!("nothing was refused as {reason}")));
+        if let Some(wanted) = self.classes.as_ref().filter(|wanted| **wanted != outcome.classes) {
+            broken.push(format!("the classes were {:?}, not {wanted:?}", outcome.classes));
+        }
         if let Some(wanted) = self.state {
             let others = outcome.final_states.iter().filter(|(_, state)| *state != wanted);
             broken.extend(others.map(|(name, state)| format!("{name} ends {state}, not {wanted}")));

@@ -10,16 +10,20 @@ use std::path::Path;
 use serde::Deserialize;
 use vouchtime_auth::files::{self, FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_auth::{Name, Role, choice};
-use vouchtime_clock::{Policy, Settings};
-use vouchtime_wire::Span;
+use vouchtime_clock::{DelayMechanism, Policy, Profile, Settings};
+use vouchtime_wire::{Instant, Leap, Master, Span, Utc, Wall};
 
 pub(crate) use self::limits::Limits;
 use self::model::YEAR;
 pub(crate) use self::model::{ClockModel, LinkModel};
-pub(crate) use self::topology::Topology;
+pub(crate) use self::topology::{SourcePlan, Topology};
+use crate::START;
 use crate::attack::Attack;
 
 const MAX_FILE_LEN: usize = 4 << 20;
+
+/// How far TAI is ahead of UTC as a run begins.
+const UTC_OFFSET: i16 = 37;
 
 type Time = Length<0, YEAR>;
 
@@ -62,6 +66,7 @@ pub(crate) struct File {
     #[serde(default)]
     signatures: Signatures,
     hops: Option<Whole<0, 64>>,
+    leap_second: Option<LeapEntry>,
     #[serde(default)]
     pub(crate) settings: Overrides,
     #[serde(default)]
@@ -84,10 +89,20 @@ pub(crate) struct File {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Overrides {
+    profile: Option<Profile>,
+    domain: Option<Whole<0, 255>>,
+    delay_mechanism: Option<DelayMechanism>,
+    listen: Option<Time>,
+    take_over: Option<bool>,
+    accuracy_limit: Option<Time>,
+    max_clock_class: Option<Whole<0, 255>>,
+    max_step: Option<Time>,
+    max_disagreement: Option<Time>,
     log_sync_interval: Option<Whole<-7, 4>>,
     log_announce_interval: Option<Whole<-7, 4>>,
     log_pdelay_interval: Option<Whole<-7, 4>>,
     priority1: Option<Whole<0, 255>>,
+    priority2: Option<Whole<0, 255>>,
     policy: Option<Policy>,
     max_link_delay: Option<Length<1, { SECOND / 2 }>>,
     max_path_delay: Option<Length<1_000, SECOND>>,
@@ -101,6 +116,15 @@ pub(crate) struct Overrides {
 
 impl Overrides {
     pub(crate) fn apply(&self, s: &mut Settings) {
+        self.profile.into_iter().for_each(|profile| profile.apply(s));
+        s.domain = self.domain.map_or(s.domain, |value| value.0 as u8);
+        s.delay_mechanism = self.delay_mechanism.unwrap_or(s.delay_mechanism);
+        s.listen = self.listen.map(|value| value.0).or(s.listen);
+        s.take_over = self.take_over.unwrap_or(s.take_over);
+        s.accuracy_limit = self.accuracy_limit.map_or(s.accuracy_limit, |value| value.0);
+        s.max_class = self.max_clock_class.map_or(s.max_class, |value| value.0 as u8);
+        s.max_step = self.max_step.map(|value| value.0).or(s.max_step);
+        s.max_disagreement = self.max_disagreement.map_or(s.max_disagreement, |value| value.0);
         s.log_sync_interval =
             self.log_sync_interval.map_or(s.log_sync_interval, |value| value.0 as i8);
         s.log_announce_interval =
@@ -108,6 +132,7 @@ impl Overrides {
         s.log_pdelay_interval =
             self.log_pdelay_interval.map_or(s.log_pdelay_interval, |value| value.0 as i8);
         s.priority1 = self.priority1.map_or(s.priority1, |value| value.0 as u8);
+        s.priority2 = self.priority2.map_or(s.priority2, |value| value.0 as u8);
         s.policy = self.policy.unwrap_or(s.policy);
         s.max_link_delay = self.max_link_delay.map_or(s.max_link_delay, |value| value.0);
         s.max_path_delay = self.max_path_delay.map_or(s.max_path_delay, |value| value.0);
@@ -136,6 +161,19 @@ struct NodeEntry {
     settings: Overrides,
     /// When its keys expire.
     valid_until: Option<Time>,
+    /// It has no keys, and speaks plain PTP.
+    #[serde(default)]
+    plain: bool,
+    /// A grandmaster's: `host`, or the plain grandmaster that it has a link from.
+    source: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LeapEntry {
+    at: Length<SECOND, { 86_400 * SECOND }>,
+    #[serde(default)]
+    delete: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -162,12 +200,13 @@ struct AttackEntry {
 #[serde(deny_unknown_fields)]
 struct FaultEntry {
     at: Time,
-    node: Name,
+    node: Option<Name>,
+    link: Option<[Name; 2]>,
     action: Action,
     by: Option<Length<{ -50 * YEAR }, { 50 * YEAR }>>,
 }
 
-/// What a fault does to a node.
+/// What a fault does to a node or a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Stop,
@@ -175,12 +214,34 @@ pub(crate) enum Action {
     Restart,
     /// Another program steps its clock.
     Step,
+    /// Its hardware clock jumps, and its driver notices.
+    Reset,
+    LoseSource,
+    RegainSource,
+    /// The link loses every frame, and neither end is told.
+    Cut,
+    Down,
+    Block,
+    Up,
+}
+
+impl Action {
+    fn is_of_link(self) -> bool {
+        matches!(self, Self::Cut | Self::Down | Self::Block | Self::Up)
+    }
 }
 
 choice!(Action {
     Stop => "stop",
     Restart => "restart",
     Step => "step",
+    Reset => "reset",
+    LoseSource => "lose-source",
+    RegainSource => "regain-source",
+    Cut => "cut",
+    Down => "down",
+    Block => "block",
+    Up => "up",
 });
 
 impl Scenario {
@@ -212,6 +273,23 @@ impl Scenario {
     /// When accuracy starts to be measured: halfway, unless it says.
     pub fn settle(&self) -> Span {
         self.file.settle.map_or(self.duration() / 2, |settle| settle.0)
+    }
+
+    /// The date at which it begins: [`START`], or so long before it that its leap second falls there.
+    pub fn start(&self) -> Instant<Wall> {
+        let leap = self.utc().leap.zip(self.file.leap_second);
+        leap.map_or(Instant::at(START), |(leap, entry)| leap.moment() - entry.at.0)
+    }
+
+    pub(crate) fn utc(&self) -> Utc {
+        let leap =
+            |entry: LeapEntry| Leap { midnight: Instant::at(START), is_insertion: !entry.delete };
+        Utc { offset: UTC_OFFSET, is_valid: true, leap: self.file.leap_second.map(leap) }
+    }
+
+    /// TAI, so long into the run.
+    pub(crate) fn true_time(&self, elapsed: Span) -> Instant<Master> {
+        Instant::at(self.start().since_epoch() + Span::secs(UTC_OFFSET.into()) + elapsed)
     }
 
     /// Its own seed.

@@ -63,6 +63,21 @@ model!(ClockModel {
     /// Now and then that delay is longer by up to this much.
     spike: Short = Length(Span::ZERO),
     spike_chance: Fraction = Fraction(0.0),
+    /// A reading of the present is off by up to this much either way, as that of a PHC is.
+    read_error: Length<0, { SECOND / 1000 }> = Length(Span::ZERO),
+    stamps_events_only: bool = false,
+    /// No timestamp is taken of a message whose minorVersionPTP is not 0.
+    stamps_version_2_0_only: bool = false,
+    /// Bytes 34 to 43 of an event message are overwritten as it leaves.
+    overwrites_events: bool = false,
+    receive_stamp_loss: Fraction = Fraction(0.0),
+    transmit_stamp_loss: Fraction = Fraction(0.0),
+    /// A transmit timestamp is handed over up to this late.
+    transmit_stamp_delay: Short = Length(Span::ZERO),
+    /// What a grandmaster's host says that its clock is wrong by, at least.
+    source_error: Short = Length(Span::nanos(100)),
+    /// A grandmaster's host makes the scenario's leap second.
+    leaps: bool = true,
     /// The mean time that the daemon takes to see a frame, and again to send one.
     latency: Short = Length(Span::micros(20)),
     /// How long a BLS job takes.

@@ -11,8 +11,18 @@ use crate::attack::{Attack, Cue, Direction};
 
 const MAX_NODES: usize = 4096;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SourcePlan {
+    Free,
+    Host,
+    /// Over the node's last link.
+    Ptp,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct NodePlan {
+    pub(crate) is_plain: bool,
+    pub(crate) source: SourcePlan,
     pub(crate) name: Name,
     pub(crate) role: Role,
     pub(crate) clock: ClockModel,
@@ -41,7 +51,8 @@ pub(crate) struct AttackPlan {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FaultPlan {
     pub(crate) at: Span,
-    pub(crate) node: usize,
+    /// A node or a link, as the action has it.
+    pub(crate) target: usize,
     pub(crate) action: Action,
     pub(crate) by: Span,
 }
@@ -71,14 +82,21 @@ impl Topology {
         }
         file.node.iter().try_for_each(|entry| topology.add_node(file, entry))?;
         file.link.iter().try_for_each(|entry| topology.add_link(file, entry))?;
+        file.node.iter().try_for_each(|entry| topology.add_source(entry))?;
         topology.check_ports()?;
         file.attack.iter().try_for_each(|entry| topology.add_attack(entry))?;
         for fault in &file.fault {
-            if (fault.action == Action::Step) != fault.by.is_some() {
-                return Err("a fault has `by` exactly if its action is step".into());
+            if matches!(fault.action, Action::Step | Action::Reset) != fault.by.is_some() {
+                return Err("a fault has `by` exactly if its action is step or reset".into());
             }
-            let (node, by) = (topology.node(&fault.node)?, fault.by.unwrap_or_default().0);
-            topology.faults.push(FaultPlan { at: fault.at.0, node, action: fault.action, by });
+            let (action, by) = (fault.action, fault.by.unwrap_or_default().0);
+            let target = match (&fault.node, &fault.link, action.is_of_link()) {
+                (Some(node), None, false) => topology.node(node)?,
+                (None, Some(link), true) => topology.link(link)?,
+                (.., true) => return Err(format!("fault {action} needs a link, and no node")),
+                (.., false) => return Err(format!("fault {action} needs a node, and no link")),
+            };
+            topology.faults.push(FaultPlan { at: fault.at.0, target, action, by });
         }
         Ok(topology)
     }
@@ -95,6 +113,8 @@ impl Topology {
     fn push_node(&mut self, file: &File, name: Name, role: Role) {
         let clock = if role == Role::Grandmaster { file.clocks.exact() } else { file.clocks };
         self.nodes.push(NodePlan {
+            is_plain: false,
+            source: SourcePlan::Free,
             name,
             role,
             clock,
@@ -122,7 +142,23 @@ impl Topology {
         let index = self.node(name)?;
         let node = &mut self.nodes[index];
         (node.clock, node.settings) = (entry.clock.or(node.clock), entry.settings.clone());
+        node.is_plain = entry.plain;
         node.valid_until = entry.valid_until.map(|time| time.0);
+        Ok(())
+    }
+
+    fn add_source(&mut self, entry: &NodeEntry) -> Result<(), String> {
+        let (Some(source), index) = (&entry.source, self.node(&entry.name)?) else { return Ok(()) };
+        if self.nodes[index].role != Role::Grandmaster {
+            return Err(format!("only a grandmaster has a source, and {} is none", entry.name));
+        }
+        self.nodes[index].source = if source.as_str() == "host" {
+            SourcePlan::Host
+        } else {
+            let link = self.link(&[source.clone(), entry.name.clone()])?;
+            self.nodes[index].links.sort_by_key(|own| *own == link);
+            SourcePlan::Ptp
+        };
         Ok(())
     }
 
@@ -139,11 +175,11 @@ impl Topology {
     }
 
     fn check_ports(&self) -> Result<(), String> {
-        for NodePlan { name, role, links, .. } in &self.nodes {
+        for NodePlan { name, role, links, source, .. } in &self.nodes {
             let (least, most) = match role {
-                Role::Grandmaster => (1, MAX_PORTS),
+                Role::Grandmaster if *source == SourcePlan::Ptp => (2, MAX_PORTS),
+                Role::Grandmaster | Role::Slave => (1, MAX_PORTS),
                 Role::TransparentClock => (2, MAX_PORTS),
-                Role::Slave => (1, 1),
             };
             if !(least..=most).contains(&links.len()) {
                 return Err(format!(
@@ -167,7 +203,9 @@ impl Topology {
         let (attack, window) = (entry.name, entry.start.0..entry.end.0);
         let link = entry.link.as_ref().map_or(Ok(self.links.len() - 1), |ends| self.link(ends))?;
         let feeding = |link: &usize| {
-            self.links.iter().position(|other| other.ends[1] == self.links[*link].ends[0])
+            let sender = self.links[*link].ends[0];
+            let is_origin = self.nodes[sender].role == Role::Grandmaster;
+            self.links.iter().position(|other| other.ends[1] == sender && !is_origin)
         };
         let route: Vec<usize> =
             std::iter::successors(Some(link), feeding).take(self.links.len()).collect();
@@ -184,12 +222,12 @@ impl Topology {
             (self.links[link].ends[1], self.links[route[route.len() - 1]].ends[0]);
         for (cues, at) in [(attack.cues().0, window.start), (attack.cues().1, window.end)] {
             self.faults.extend(cues.iter().map(|cue| {
-                let (node, action) = match cue {
+                let (target, action) = match cue {
                     Cue::RestartVictim => (victim, Action::Restart),
                     Cue::RestartGrandmaster => (grandmaster, Action::Restart),
                     Cue::StopGrandmaster => (grandmaster, Action::Stop),
                 };
-                FaultPlan { at, node, action, by: Span::ZERO }
+                FaultPlan { at, target, action, by: Span::ZERO }
             }));
         }
         self.attacks.push(AttackPlan {

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_auth::{Bls, Blst, Member, Notary, Roster, Site, Verifier};
-use vouchtime_clock::{Credentials, PortSettings, Settings};
+use vouchtime_auth::{Bls, Blst, Member, Notary, Role, Roster, Site, Verifier};
+use vouchtime_clock::{
+    Adjustment, Carrier, Credentials, LeapTable, PortSettings, Settings, TimeSource,
+};
 use vouchtime_wire::{MacAddr, Span};
 
 use super::queue::{Happening, Queue};
-use super::{Host, Link, START, Simulation};
+use super::{Host, Link, Simulation};
 use crate::attack::{Attacker, Direction, Knowledge};
 use crate::ideal::Ideal;
 use crate::network::Wire;
 use crate::oscillator::Oscillator;
 use crate::outcome::Recorder;
+use crate::scenario::SourcePlan;
 use crate::truth::Timescales;
 use crate::{Scenario, Signatures};
 
@@ -33,12 +36,11 @@ impl Simulation {
         };
 
         let hosts = topology.nodes.iter().enumerate().map(|(index, plan)| {
-            let [high, low] = (index as u16).to_be_bytes();
-            let ports = (0..plan.links.len())
-                .map(|port| PortSettings::new(MacAddr(2, 0, high, low, 0, port as u8)));
-            let mut settings = Settings::new(plan.role, plan.name.clone(), ports.collect());
-            scenario.file.settings.apply(&mut settings);
-            plan.settings.apply(&mut settings);
+            let settings = settings(scenario, index);
+            let mut oscillator = Oscillator::new(plan.clock, scenario.start(), &mut rng);
+            if plan.role == Role::Grandmaster && plan.clock.leaps() {
+                oscillator.adjust(Span::ZERO, Adjustment::Utc(scenario.utc()));
+            }
             let credentials = Credentials {
                 roster: site.roster.clone(),
                 member: site.roster.members()[index].clone(),
@@ -46,19 +48,23 @@ impl Simulation {
             };
             Host {
                 settings,
-                credentials: (scenario.signatures() != Signatures::Off).then_some(credentials),
-                oscillator: Oscillator::new(plan.clock, &mut rng),
+                credentials: (scenario.signatures() != Signatures::Off && !plan.is_plain)
+                    .then_some(credentials),
+                oscillator,
                 node: None,
                 life: 0,
                 timer: None,
                 busy_until: Span::ZERO,
                 reference: None,
+                has_source: true,
             }
         });
         let hosts: Vec<Host> = hosts.collect();
         let links = topology.links.iter().map(|plan| Link {
             wires: [Direction::Down, Direction::Up]
                 .map(|direction| Wire::new(plan.model, direction)),
+            carrier: Carrier::Forwarding,
+            is_cut: false,
             taps: Vec::new(),
         });
         let insiders = topology.attacks.iter().flat_map(|plan| topology.insiders(plan));
@@ -73,7 +79,7 @@ impl Simulation {
             hosts,
             links: links.collect(),
             taps: Vec::new(),
-            timescales: Timescales::new(),
+            timescales: Timescales::new(topology.nodes.len()),
             bls,
             site,
             rng,
@@ -98,7 +104,7 @@ impl Simulation {
 
     /// What an attacker knows who holds the keys of these nodes, counted in the scenario's order.
     pub fn knowledge(&self, insiders: &[usize]) -> Knowledge {
-        let verifier = Verifier::new(self.site.roster.clone(), 0, 0);
+        let verifier = Verifier::new(self.site.roster.clone(), self.hosts[0].settings.domain, 0);
         let notary = |&node: &usize| Notary {
             scope: verifier.scope(),
             signer: self.site.roster.members()[node].signer,
@@ -112,19 +118,46 @@ impl Simulation {
     }
 }
 
+pub(super) fn mac(node: usize, port: usize) -> MacAddr {
+    let [high, low] = (node as u16).to_be_bytes();
+    MacAddr(2, 0, high, low, 0, port as u8)
+}
+
+fn settings(scenario: &Scenario, index: usize) -> Settings {
+    let (plan, utc) = (&scenario.topology.nodes[index], scenario.utc());
+    let mut ports: Vec<PortSettings> =
+        (0..plan.links.len()).map(|port| PortSettings::new(mac(index, port))).collect();
+    let configured = |role, ports| {
+        let mut settings = Settings::new(role, plan.name.clone(), ports);
+        scenario.file.settings.apply(&mut settings);
+        plan.settings.apply(&mut settings);
+        settings
+    };
+    let source = match plan.source {
+        SourcePlan::Free => TimeSource::Free,
+        SourcePlan::Host => TimeSource::Host,
+        SourcePlan::Ptp => {
+            TimeSource::Ptp(configured(Role::Slave, ports.pop().into_iter().collect()).into())
+        }
+    };
+    let mut settings = configured(plan.role, ports);
+    let expires = scenario.start() + Span::secs(END_OF_VALIDITY as i64);
+    settings.leaps = LeapTable::new(utc.offset, utc.leap.into_iter().collect(), Some(expires));
+    settings.source = source;
+    settings
+}
+
 fn found_site(scenario: &Scenario, rng: &mut ChaCha20Rng) -> Site {
     let nodes = &scenario.topology.nodes;
     let roles: Vec<_> = nodes.iter().map(|node| (node.name.clone(), node.role)).collect();
     let mut site =
         Site::generate(&roles, 0..END_OF_VALIDITY, rng).expect("the scenario's names differ");
     if nodes.iter().any(|node| node.valid_until.is_some()) {
-        let utc_offset =
-            Span::secs(Settings::new(roles[0].1, roles[0].0.clone(), Vec::new()).utc_offset.into());
         let members = site.roster.members().iter().zip(nodes).map(|(member, node)| {
             let mut member = Member::clone(member);
-            member.validity.end = node
-                .valid_until
-                .map_or(END_OF_VALIDITY, |until| (START + utc_offset + until).as_secs_f64() as u64);
+            member.validity.end = node.valid_until.map_or(END_OF_VALIDITY, |until| {
+                scenario.true_time(until).since_epoch().as_secs_f64() as u64
+            });
             member
         });
         site.roster = Roster::issue(&site.authority, site.roster.site(), 1, members.collect())

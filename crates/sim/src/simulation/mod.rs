@@ -1,37 +1,37 @@
 //! The event loop.
 
 mod build;
+mod faults;
 mod queue;
+mod watch;
 
 use std::sync::Arc;
 
+use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
-use rand::{RngExt, SeedableRng};
 use vouchtime_auth::{Bls, Name, Role, Site};
-use vouchtime_clock::{Adjustment, Credentials, Event, Measurement, Node, Settings, State, Token};
-use vouchtime_wire::{Instant, Local, Span};
+use vouchtime_clock::{Adjustment, Carrier, Credentials, Event, Node, Settings, State, Token};
+use vouchtime_wire::{Instant, Local, Reading, Span, Wall};
 
 use self::queue::{Happening, Input, Life, Queue, Ticket};
 use crate::attack::{Direction, Passing, Tap};
 use crate::network::{Wire, exponential, stack_delay};
 use crate::oscillator::Oscillator;
 use crate::outcome::Recorder;
-use crate::scenario::Action;
+use crate::scenario::SourcePlan;
 use crate::truth::{Reference, Timescales};
-use crate::{Outcome, Scenario};
+use crate::{Outcome, Scenario, nic};
 
-/// The date at which every run begins, since 1970: the start of 2027, UTC.
+/// The date at which a run begins, since 1970: the start of 2027, UTC.
 pub const START: Span = Span::secs(1_798_761_600);
-/// The clocks are looked at about this often, at moments that no message is tied to.
-const LOOK_INTERVAL: Span = Span::millis(250);
 
 /// Watches a run. Times count from its start.
 pub trait Observer {
     /// A node reported something.
     fn event(&mut self, _now: Span, _node: &Name, _event: &Event) {}
 
-    /// A frame reached or left the first slave.
-    fn frame(&mut self, _now: Span, _frame: &[u8]) {}
+    /// A frame reached or left the first slave, at this date.
+    fn frame(&mut self, _date: Instant<Wall>, _frame: &[u8]) {}
 
     /// Time has passed, and the first slave's clock is wrong by this much. False ends the run.
     fn tick(&mut self, _now: Span, _true_error: Span) -> bool {
@@ -51,13 +51,17 @@ struct Host {
     timer: Option<(Instant<Local>, Ticket)>,
     /// A daemon sees its inputs in order.
     busy_until: Span,
-    /// A slave's: the time that its latest sample came from.
-    reference: Option<Reference>,
+    /// A slave's: the time that its latest sample came from, and when that was.
+    reference: Option<(Reference, Span)>,
+    /// A grandmaster's, if its host keeps the time.
+    has_source: bool,
 }
 
 struct Link {
     /// Downward, then upward.
     wires: [Wire; 2],
+    carrier: Carrier,
+    is_cut: bool,
     /// Each tap's index, and the place that this link has for it.
     taps: Vec<(usize, usize)>,
 }
@@ -91,8 +95,10 @@ impl Simulation {
     /// Runs to the end.
     pub fn run(mut self, observer: &mut dyn Observer) -> Outcome {
         for node in 0..self.hosts.len() {
-            self.clock_was_set(node);
             self.start(node, observer);
+            if self.scenario.topology.nodes[node].source == SourcePlan::Host {
+                self.queue.push(Span::ZERO, Happening::Source(node));
+            }
         }
         self.queue.push(Span::ZERO, Happening::Look);
         while let Some((at, happening)) =
@@ -108,6 +114,7 @@ impl Simulation {
                 }
                 Happening::Input(life, input) => self.input(life, input, observer),
                 Happening::Fault(index) => self.fault(index, observer),
+                Happening::Source(node) => self.keep_source(node, observer),
                 Happening::Look => self.look(observer),
             }
         }
@@ -155,30 +162,22 @@ impl Simulation {
             host.oscillator.now(self.now),
         ));
         (host.life, host.timer) = (host.life + 1, None);
-        self.drain(index, observer);
-    }
-
-    fn fault(&mut self, index: usize, observer: &mut dyn Observer) {
-        let fault = self.scenario.topology.faults[index];
-        match fault.action {
-            Action::Stop => self.hosts[fault.node].node = None,
-            Action::Restart => self.start(fault.node, observer),
-            Action::Step => {
-                self.hosts[fault.node].oscillator.adjust(self.now, Adjustment::Step(fault.by));
-                self.clock_was_set(fault.node);
-            }
+        for port in 0..self.scenario.topology.nodes[index].links.len() {
+            self.attach(index, port, observer);
         }
     }
 
-    fn clock_was_set(&mut self, index: usize) {
-        let Host { settings, oscillator, .. } = &mut self.hosts[index];
-        if settings.role == Role::Grandmaster {
-            self.timescales.begin(
-                index,
-                oscillator,
-                Span::secs(settings.utc_offset.into()),
-                self.now,
-            );
+    /// Gives a node that runs an input at once.
+    fn tell(
+        &mut self,
+        index: usize,
+        observer: &mut dyn Observer,
+        input: impl FnOnce(&mut Node, Reading),
+    ) {
+        let host = &mut self.hosts[index];
+        if let Some(node) = &mut host.node {
+            input(node, host.oscillator.now(self.now));
+            self.drain(index, observer);
         }
     }
 
@@ -188,7 +187,7 @@ impl Simulation {
         let now = host.oscillator.now(self.now);
         match input {
             Input::Frame { port, frame, received } => {
-                node.handle_frame(now, port, &frame, Some(received))
+                node.handle_frame(now, port, &frame, received)
             }
             Input::Timestamp(token, sent) => node.handle_tx_timestamp(now, token, sent),
             Input::Job(done) => node.handle_job_done(now, done),
@@ -227,6 +226,7 @@ impl Simulation {
                 Happening::Input(life, Input::Job(job.run(&*self.bls))),
             );
         }
+        self.timescales.note(index, node, host.oscillator.local(self.now), self.now);
         let deadline = node.poll_timeout();
         if deadline != host.timer.map(|(deadline, _)| deadline) {
             host.timer.into_iter().for_each(|(_, ticket)| self.queue.cancel(ticket));
@@ -248,8 +248,10 @@ impl Simulation {
                 Event::Rejected { rejection, .. } => {
                     self.recorder.rejected(self.now, &host.settings.name, &rejection)
                 }
-                Event::Sample(measurement) => self.sample(index, &measurement),
-                Event::Status(_) | Event::Notice(_) => {}
+                Event::Sample(measurement) if host.settings.role == Role::Slave => {
+                    self.sample(index, &measurement)
+                }
+                _ => {}
             }
         }
     }
@@ -270,18 +272,29 @@ impl Simulation {
         &mut self,
         from: Life,
         port: usize,
-        frame: Vec<u8>,
+        mut frame: Vec<u8>,
         token: Option<Token>,
         observer: &mut dyn Observer,
     ) {
+        let lateness =
+            nic::transmit(&self.hosts[from.node].oscillator.model, &mut frame, &mut self.rng);
         if from.node == self.first(Role::Slave) {
-            observer.frame(self.now, &frame);
+            observer.frame(self.scenario.start() + self.now, &frame);
         }
         if let Some(token) = token.filter(|_| self.hosts[from.node].life == from.number) {
             let sent = self.hosts[from.node].oscillator.timestamp(self.now);
-            self.deliver(from.node, Input::Timestamp(token, sent));
+            match (lateness, Input::Timestamp(token, sent)) {
+                (Some(Span::ZERO), input) => self.deliver(from.node, input),
+                (Some(late), input) => {
+                    drop(self.queue.push(self.now + late, Happening::Input(from, input)))
+                }
+                (None, _) => {}
+            }
         }
         let (link, direction) = self.scenario.topology.outlet(from.node, port);
+        if self.links[link].is_cut {
+            return;
+        }
         let stacks = self.scenario.topology.links[link]
             .ends
             .map(|end| stack_delay(&self.hosts[end].oscillator.model, &mut self.rng));
@@ -306,9 +319,11 @@ impl Simulation {
         let Some(&(index, place)) = self.links[link].taps.get(tap) else {
             let (node, port) = self.scenario.topology.inlet(link, direction);
             if node == self.first(Role::Slave) {
-                observer.frame(self.now, &frame);
+                observer.frame(self.scenario.start() + self.now, &frame);
             }
-            let received = self.hosts[node].oscillator.timestamp(self.now);
+            let oscillator = &mut self.hosts[node].oscillator;
+            let received = nic::stamps_arrival(&oscillator.model, &frame, &mut self.rng)
+                .then(|| oscillator.timestamp(self.now));
             return self.deliver(node, Input::Frame { port, frame, received });
         };
         let (links, tap) = &mut self.taps[index];
@@ -324,46 +339,5 @@ impl Simulation {
             self.queue
                 .push(self.now + after, Happening::Passage { link, direction, tap: next, frame });
         }
-    }
-
-    fn sample(&mut self, index: usize, measurement: &Measurement) {
-        let arrived = self.hosts[index].oscillator.when(measurement.received.local, self.now);
-        let is_named = |host: &Host| host.settings.name == measurement.grandmaster;
-        let grandmaster =
-            self.hosts.iter().position(is_named).unwrap_or_else(|| self.first(Role::Grandmaster));
-        let oscillator = &mut self.hosts[grandmaster].oscillator;
-        let errors = self.timescales.candidates(grandmaster, self.now).into_iter();
-        let errors = errors
-            .map(|reference| (measurement.master - reference.time(oscillator, arrived), reference));
-        let Some((error, reference)) = errors.min_by_key(|(error, _)| error.abs()) else { return };
-        self.hosts[index].reference = Some(reference);
-        self.recorder.sample(
-            self.now,
-            measurement.voucher.as_ref().map(|voucher| (voucher.hops.len(), voucher.bounds, error)),
-        );
-    }
-
-    fn look(&mut self, observer: &mut dyn Observer) {
-        let (first_slave, first_grandmaster) =
-            (self.first(Role::Slave), self.first(Role::Grandmaster));
-        let default = self.timescales.candidates(first_grandmaster, self.now).pop();
-        for index in first_slave..self.hosts.len() {
-            let host = &mut self.hosts[index];
-            let status =
-                host.node.as_ref().and_then(|node| node.status(host.oscillator.now(self.now)));
-            let (Some(status), Some(reference)) = (status, host.reference.or(default)) else {
-                continue;
-            };
-            let wall = host.oscillator.wall(self.now);
-            let Host { settings, oscillator, .. } = &mut self.hosts[reference.grandmaster];
-            let true_error = wall + Span::secs(settings.utc_offset.into())
-                - reference.time(oscillator, self.now).since_epoch();
-            self.recorder.clock(self.now, &status, true_error);
-            if index == first_slave && !observer.tick(self.now, true_error) {
-                return self.queue = Queue::default();
-            }
-        }
-        self.queue
-            .push(self.now + LOOK_INTERVAL.times(self.rng.random_range(0.5..1.5)), Happening::Look);
     }
 }

@@ -23,12 +23,14 @@ pub(super) enum Happening {
     Input(Life, Input),
     /// The fault with this index.
     Fault(usize),
+    /// This grandmaster's host hears from its source.
+    Source(usize),
     /// The slaves' clocks are compared with the truth.
     Look,
 }
 
 pub(super) enum Input {
-    Frame { port: usize, frame: Vec<u8>, received: Reading },
+    Frame { port: usize, frame: Vec<u8>, received: Option<Reading> },
     Timestamp(Token, Reading),
     Job(JobDone),
     Timeout,

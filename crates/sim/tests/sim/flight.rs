@@ -11,8 +11,7 @@ use crate::harness::*;
 fn a_held_sync_is_refused_from_the_first_and_the_link_is_named() {
     let run = run(&(chain(1, 10, "") + &attack("hold-sync", 6..8, "")));
     assert_eq!(run.alarms(), ["pmu1: sync-late, link between tc1 and pmu1"]);
-    // A probe reply overtakes one of the sixteen, which is then dropped as a straggler.
-    assert_eq!((run.outcome.rejected, run.samples(secs(6..8)).len()), (15, 0));
+    assert_eq!((run.outcome.rejected, run.samples(secs(6..8)).len()), (16, 0));
 }
 
 #[test]
@@ -25,11 +24,7 @@ fn plain_ptp_is_wrong_by_all_of_a_hold() {
 fn a_hold_below_the_limit_gains_no_more_than_the_links_uncertainty() {
     let run = run(&(chain(0, 40, "") + &attack("hold-sync", 10..40, "amount = \"9ms\"")));
     let samples = run.samples(secs(10..40));
-    assert_eq!(
-        (samples.len(), run.outcome.rejected),
-        (239, 0),
-        "all but one that a probe overtook"
-    );
+    assert_eq!((samples.len(), run.outcome.rejected), (240, 0));
     assert!(samples.iter().all(|sample| sample.link_delay > Span::micros(8_998)));
     let stated = samples
         .iter()

@@ -7,16 +7,16 @@ use vouchtime_auth::{Name, Reason};
 use vouchtime_clock::{Event, Measurement, State};
 use vouchtime_sim::attack::{Direction, Knowledge, Passing, Tap};
 use vouchtime_sim::{Observer, Outcome, Scenario, Simulation};
-use vouchtime_wire::{Frame, Message, Span};
+use vouchtime_wire::{Frame, Instant, Message, Span, Wall};
 
 pub(crate) fn secs(range: Range<i64>) -> Range<Span> {
     Span::secs(range.start)..Span::secs(range.end)
 }
 
-/// A chain at eight Syncs a second. `more` continues its `[settings]` table.
+/// A chain that starts at once, at eight Syncs a second. `more` continues its `[settings]` table.
 pub(crate) fn chain(hops: usize, duration: i64, more: &str) -> String {
     format!(
-        "hops = {hops}\nduration = \"{duration}s\"\nsettle = \"5s\"\nsignatures = \"ideal\"\n[settings]\nlog-sync-interval = -3\n{more}\n"
+        "hops = {hops}\nduration = \"{duration}s\"\nsettle = \"5s\"\nsignatures = \"ideal\"\n[settings]\nlisten = \"0s\"\nlog-sync-interval = -3\n{more}\n"
     )
 }
 
@@ -31,16 +31,45 @@ pub(crate) fn fault(at: &str, node: &str, action: &str) -> String {
     format!("[[fault]]\nat = \"{at}\"\nnode = \"{node}\"\naction = {action}\n")
 }
 
+pub(crate) fn link_fault(at: &str, [from, to]: [&str; 2], action: &str) -> String {
+    format!("[[fault]]\nat = \"{at}\"\nlink = [\"{from}\", \"{to}\"]\naction = \"{action}\"\n")
+}
+
+pub(crate) fn link(from: &str, to: &str) -> String {
+    format!("[[link]]\nends = [\"{from}\", \"{to}\"]\n")
+}
+
+/// A further grandmaster, cabled to `to`.
+pub(crate) fn grandmaster(name: &str, to: &str, more: &str) -> String {
+    format!("[[node]]\nname = \"{name}\"\nrole = \"grandmaster\"\n{more}\n{}", link(name, to))
+}
+
+/// The same scenario in plain PTP.
+pub(crate) fn plain(text: &str) -> String {
+    text.replace("\"ideal\"", "\"off\"")
+}
+
+/// The same scenario with grandmasters that listen before they serve.
+pub(crate) fn listening(text: &str) -> String {
+    text.replace("listen = \"0s\"\n", "")
+}
+
 #[derive(Default)]
 pub(crate) struct Run {
     pub(crate) outcome: Outcome,
     pub(crate) events: Vec<(Span, Name, Event)>,
     pub(crate) errors: Vec<(Span, Span)>,
+    /// What reached or left the first slave.
+    pub(crate) frames: Vec<(Instant<Wall>, Vec<u8>)>,
 }
 
 impl Observer for Run {
     fn event(&mut self, now: Span, node: &Name, event: &Event) {
         self.events.push((now, node.clone(), event.clone()));
+    }
+
+    fn frame(&mut self, now: Instant<Wall>, frame: &[u8]) {
+        self.frames.push((now, frame.into()));
     }
 
     fn tick(&mut self, now: Span, true_error: Span) -> bool {
@@ -51,7 +80,10 @@ impl Observer for Run {
 
 impl Run {
     pub(crate) fn samples(&self, window: Range<Span>) -> Vec<&Measurement> {
-        let within = self.events.iter().filter(|(at, ..)| window.contains(at));
+        let within = self
+            .events
+            .iter()
+            .filter(|(at, node, _)| window.contains(at) && node.as_str().starts_with("pmu"));
         within
             .filter_map(
                 |(.., event)| {
@@ -82,6 +114,24 @@ impl Run {
             .unwrap_or(State::Listening)
     }
 
+    /// Each state that a port has had, in order.
+    pub(crate) fn port_states(&self, node: &str, index: usize) -> Vec<&str> {
+        let own = self.events.iter().filter(|(_, name, _)| name.as_str() == node);
+        own.filter_map(|(.., event)| match event {
+            Event::Port { port, state } if *port == index => Some(state.as_str()),
+            _ => None,
+        })
+        .collect()
+    }
+
+    /// When a node first said this.
+    pub(crate) fn when(&self, node: &str, is_it: impl Fn(&Event) -> bool) -> Option<Span> {
+        self.events
+            .iter()
+            .find(|(_, name, event)| name.as_str() == node && is_it(event))
+            .map(|(at, ..)| *at)
+    }
+
     /// Each kind of alarm, as "node: reason, blame".
     pub(crate) fn alarms(&self) -> Vec<String> {
         self.outcome
@@ -103,7 +153,7 @@ impl Run {
     }
 }
 
-fn simulation(text: &str) -> Simulation {
+pub(crate) fn simulation(text: &str) -> Simulation {
     Simulation::new(
         &Scenario::parse(Path::new("test"), text).unwrap_or_else(|error| panic!("{error}")),
         1,
@@ -111,7 +161,7 @@ fn simulation(text: &str) -> Simulation {
 }
 
 /// Every run must keep the guarantees.
-fn finish(simulation: Simulation) -> Run {
+pub(crate) fn finish(simulation: Simulation) -> Run {
     let mut run = Run::default();
     run.outcome = simulation.run(&mut run);
     assert_eq!(run.outcome.failures, Vec::<String>::new());
@@ -159,4 +209,11 @@ pub(crate) fn run_tapped(
     let knowledge = simulation.knowledge(&[link]);
     simulation.add_tap(vec![link], Box::new(Closure(direction, edit, knowledge)));
     finish(simulation)
+}
+
+/// What reached or left the first slave.
+pub(crate) fn messages(run: &Run) -> impl Iterator<Item = Message> {
+    run.frames
+        .iter()
+        .map(|(_, frame)| Message::decode(Frame::decode(frame).unwrap().payload).unwrap())
 }

@@ -2,9 +2,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod catalogue;
+mod election;
+mod field;
 mod flight;
 mod harness;
+mod lanes;
 mod policy;
 mod probe;
+mod profiles;
 mod replay;
 mod scenarios;
+mod sources;

@@ -127,7 +127,10 @@ fn a_step_of_the_grandmaster_starts_a_session_without_losing_a_sample() {
         2
     );
     assert!(run.samples(secs(5..15)).len() >= 79);
-    assert_eq!((run.outcome.rejected, run.outcome.steps), (0, 2));
+    assert_eq!(
+        (run.alarms(), run.outcome.steps),
+        (vec!["pmu1: time-jump, path from gm".into()], 2)
+    );
     assert!(run.worst_error(secs(12..15)) < Span::nanos(100));
 }
 

@@ -69,7 +69,7 @@ fn a_mistake_in_a_scenario_is_named() {
     let cases = [
         (chain(0, 10, "[links]\ndelay = 5"), "with its unit"),
         (chain(0, 10, "[links]\nloss = 20"), "a fraction from 0 to 1"),
-        (chain(0, 10, "[links]\ndelai = \"5ns\""), "test:8:1"),
+        (chain(0, 10, "[links]\ndelai = \"5ns\""), "test:9:1"),
         (chain(0, 10, "[[link]]\nends = [\"gm\", \"pmu2\"]"), "there is no node pmu2"),
         (chain(0, 10, "[[node]]\nname = \"tc\"\nrole = \"transparent-clock\""), "has 0 links"),
         (chain(1, 10, "") + &attack("collusion", 1..2, ""), "needs 2 transparent clocks"),

@@ -1,5 +1,7 @@
 //! `vouchtime site init`.
 
+mod chain;
+
 use std::collections::HashSet;
 use std::fs;
 use std::io::{self, Write};
@@ -11,6 +13,8 @@ use vouchtime_auth::files::{self, Length, SECOND, printable};
 use vouchtime_auth::{Name, Role, Site};
 use vouchtime_daemon::config::{AUTHORITY_FILE, KEY_FILE, ROSTER_FILE};
 use vouchtime_wire::Span;
+
+use self::chain::OwnAddress;
 
 pub(crate) const CONFIG_FILE: &str = "node.toml";
 const AUTHORITY_SECRET: &str = "authority.key";
@@ -28,6 +32,13 @@ pub(crate) struct Init {
     /// A slave; repeat for more
     #[arg(long, value_name = "NAME")]
     slave: Vec<Name>,
+    /// Write ports for nodes that are all on one ordinary switch, with one interface each. The time
+    /// passes the transparent clocks in the order given
+    #[arg(long)]
+    chain: bool,
+    /// With --chain, use this node's own MAC address, in place of one made up for it; repeat for more
+    #[arg(long, value_name = "NAME=MAC", requires = "chain")]
+    mac: Vec<OwnAddress>,
     /// How long the keys are valid
     #[arg(long, value_name = "TIME", default_value = "10years")]
     valid_for: Length<SECOND>,
@@ -43,7 +54,15 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
         .iter()
         .flat_map(|(names, role)| names.iter().map(|name| (name.clone(), *role)))
         .collect();
-    let site = create(&arguments.dir, &nodes, arguments.valid_for.0)?;
+    for OwnAddress(name, _) in &arguments.mac {
+        ensure!(
+            nodes.iter().any(|(node, _)| node == name),
+            "--mac names {name}, which is not a node of this site"
+        );
+    }
+    ensure!(!arguments.chain || !arguments.slave.is_empty(), "a chain needs a --slave to end at");
+    let chain = arguments.chain.then_some(&arguments.mac[..]);
+    let site = create(&arguments.dir, &nodes, chain, arguments.valid_for.0)?;
 
     let (dir, mut out) = (printable(&arguments.dir.to_string_lossy()), io::stdout().lock());
     writeln!(
@@ -52,7 +71,11 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
         site.roster.site()
     )?;
     for (name, role) in &nodes {
-        let ports = if *role == Role::TransparentClock { "-i eth0 -i eth1" } else { "-i eth0" };
+        let ports = if *role == Role::TransparentClock && !arguments.chain {
+            "-i eth0 -i eth1"
+        } else {
+            "-i eth0"
+        };
         writeln!(out, "  vouchtime-{role} --config {dir}/{name}/{CONFIG_FILE} {ports}")?;
     }
     Ok(writeln!(
@@ -61,8 +84,14 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
     )?)
 }
 
-/// Writes a new site into `dir`. Nothing that is there already is touched.
-pub(crate) fn create(dir: &Path, nodes: &[(Name, Role)], valid_for: Span) -> Result<Site> {
+/// Writes a new site into `dir`. Nothing that is there already is touched. With `chain` its
+/// nodes share one switch.
+pub(crate) fn create(
+    dir: &Path,
+    nodes: &[(Name, Role)],
+    chain: Option<&[OwnAddress]>,
+    valid_for: Span,
+) -> Result<Site> {
     let entries = || {
         [AUTHORITY_SECRET, AUTHORITY_FILE, ROSTER_FILE]
             .into_iter()
@@ -91,7 +120,7 @@ pub(crate) fn create(dir: &Path, nodes: &[(Name, Role)], valid_for: Span) -> Res
         // Staged, so that a full disk leaves no half of a site.
         fs::create_dir_all(dir)?;
         let staging = tempfile::tempdir_in(dir)?;
-        write(staging.path(), &site, nodes)?;
+        write(staging.path(), &site, nodes, chain.map(|own| chain::ports(&site, own)))?;
         // This fails if another `site init` got there first, which the renames would not.
         site.authority.store(&dir.join(AUTHORITY_SECRET))?;
         entries()
@@ -103,22 +132,29 @@ pub(crate) fn create(dir: &Path, nodes: &[(Name, Role)], valid_for: Span) -> Res
     Ok(site)
 }
 
-fn write(dir: &Path, site: &Site, nodes: &[(Name, Role)]) -> io::Result<()> {
+fn write(
+    dir: &Path,
+    site: &Site,
+    nodes: &[(Name, Role)],
+    ports: Option<Vec<String>>,
+) -> io::Result<()> {
     let roster = site.roster.to_toml();
     let write_public = |folder: &Path| {
         files::create(&folder.join(ROSTER_FILE), 0o644, &roster)?;
         site.authority.public().store(&folder.join(AUTHORITY_FILE))
     };
     write_public(dir)?;
-    for ((name, role), keys) in nodes.iter().zip(&site.keys) {
+    for (index, ((name, role), keys)) in nodes.iter().zip(&site.keys).enumerate() {
         let folder = dir.join(name.as_str());
         let config = match role {
-            Role::Grandmaster => include_str!("../../configs/grandmaster.toml"),
-            Role::TransparentClock => include_str!("../../configs/transparent-clock.toml"),
-            Role::Slave => include_str!("../../configs/slave.toml"),
+            Role::Grandmaster => include_str!("../../../configs/grandmaster.toml"),
+            Role::TransparentClock => include_str!("../../../configs/transparent-clock.toml"),
+            Role::Slave => include_str!("../../../configs/slave.toml"),
         };
+        let config =
+            ports.as_ref().map_or(config.into(), |ports| chain::with_ports(config, &ports[index]));
         fs::create_dir(&folder)?;
-        files::create(&folder.join(CONFIG_FILE), 0o644, config)?;
+        files::create(&folder.join(CONFIG_FILE), 0o644, &config)?;
         keys.store(&folder.join(KEY_FILE))?;
         write_public(&folder)?;
     }

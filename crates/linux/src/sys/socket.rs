@@ -1,7 +1,8 @@
-//! The system calls that `nix` does not wrap well enough. All of this crate's `unsafe` is here.
+//! Sockets, and the control messages that carry their timestamps.
 
 use std::io;
 use std::mem::{size_of, zeroed};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{c_int, c_uint, socklen_t};
@@ -9,14 +10,12 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use vouchtime_wire::Span;
 
+use super::check;
+
 /// The variant whose times are 64 bits wide on every architecture. Linux 5.1 and later have it.
 pub(crate) const SO_TIMESTAMPING_NEW: c_int = 65;
 /// As a control message of `sendmsg`, only the old number works before Linux 6.8.
 const SO_TIMESTAMPING_OLD: c_int = 37;
-
-fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
-    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
 
 /// A non-blocking raw packet socket. It receives nothing until it is bound to a protocol.
 pub(crate) fn packet_socket() -> io::Result<OwnedFd> {
@@ -64,15 +63,30 @@ pub(crate) fn bind(fd: BorrowedFd<'_>, index: u32, protocol: u16) -> io::Result<
     check(unsafe { libc::bind(fd.as_raw_fd(), pointer, length) }).map(drop)
 }
 
-/// Sends a frame, asking for the transmit timestamps in `timestamping`, if any.
+#[derive(Clone, Copy)]
+pub(crate) enum Destination {
+    Link { index: u32, protocol: u16 },
+    Ip(SocketAddr),
+}
+
+/// Sends a frame or a datagram, asking for the transmit timestamps in `timestamping`, if any.
 pub(crate) fn send(
     fd: BorrowedFd<'_>,
-    index: u32,
-    protocol: u16,
+    to: Destination,
     frame: &[u8],
     timestamping: c_uint,
 ) -> io::Result<()> {
-    let mut address = link_address(index, protocol);
+    let (link, ip);
+    let (address, address_len): (*const libc::c_void, socklen_t) = match to {
+        Destination::Link { index, protocol } => {
+            link = link_address(index, protocol);
+            ((&raw const link).cast(), size_of_val(&link) as socklen_t)
+        }
+        Destination::Ip(to) => {
+            ip = socket2::SockAddr::from(to);
+            (ip.as_ptr().cast(), ip.len())
+        }
+    };
     let mut data = libc::iovec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() };
     let mut control = [0u64; 4];
     // SAFETY: all zeros is a valid `msghdr`. The buffers that it then points to outlive the call,
@@ -80,8 +94,8 @@ pub(crate) fn send(
     // with four bytes of data, so the first header is not null and its data is in bounds.
     let sent = unsafe {
         let mut message: libc::msghdr = zeroed();
-        message.msg_name = (&raw mut address).cast();
-        message.msg_namelen = size_of_val(&address) as socklen_t;
+        message.msg_name = address.cast_mut();
+        message.msg_namelen = address_len;
         message.msg_iov = &raw mut data;
         message.msg_iovlen = 1;
         message.msg_control = control.as_mut_ptr().cast();
@@ -100,7 +114,11 @@ pub(crate) fn send(
 #[derive(Debug, Default)]
 pub(crate) struct Ancillary {
     /// The software timestamp, on `CLOCK_REALTIME`.
-    pub(crate) timestamp: Option<Span>,
+    pub(crate) software: Option<Span>,
+    /// The hardware timestamp, on the interface's clock.
+    pub(crate) hardware: Option<Span>,
+    /// Where a datagram came from.
+    pub(crate) sender: Option<IpAddr>,
     /// The TPID and TCI of a tag that the kernel took out of the frame.
     pub(crate) vlan: Option<(u16, u16)>,
     /// Which send a transmit timestamp is for.
@@ -115,11 +133,14 @@ pub(crate) fn receive(
 ) -> io::Result<(usize, Ancillary)> {
     let mut data = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     let mut control = [0u64; 32];
+    let mut name = [0u8; size_of::<libc::sockaddr_storage>()];
     let mut found = Ancillary::default();
-    // SAFETY: all zeros is a valid `msghdr`. The kernel writes only within the two buffers, which
+    // SAFETY: all zeros is a valid `msghdr`. The kernel writes only within the three buffers, which
     // outlive the call. The CMSG macros stay within what it wrote, and `payload` checks each length.
     unsafe {
         let mut message: libc::msghdr = zeroed();
+        message.msg_name = name.as_mut_ptr().cast();
+        message.msg_namelen = name.len() as socklen_t;
         message.msg_iov = &raw mut data;
         message.msg_iovlen = 1;
         message.msg_control = control.as_mut_ptr().cast();
@@ -129,16 +150,20 @@ pub(crate) fn receive(
         while !header.is_null() {
             match ((*header).cmsg_level, (*header).cmsg_type) {
                 (libc::SOL_SOCKET, SO_TIMESTAMPING_NEW) => {
-                    found.timestamp = payload::<[i64; 2]>(header)
-                        .filter(|time| *time != [0, 0])
-                        .map(|[secs, nanos]| Span::secs(secs) + Span::nanos(nanos));
+                    let times = payload::<[[i64; 2]; 3]>(header).unwrap_or_default();
+                    [found.software, _, found.hardware] = times.map(|[secs, nanos]| {
+                        Some(Span::secs(secs) + Span::nanos(nanos))
+                            .filter(|time| *time != Span::ZERO)
+                    });
                 }
                 (libc::SOL_PACKET, libc::PACKET_AUXDATA) => {
                     found.vlan = payload::<libc::tpacket_auxdata>(header)
                         .filter(|aux| aux.tp_status & libc::TP_STATUS_VLAN_VALID != 0)
                         .map(|aux| (aux.tp_vlan_tpid, aux.tp_vlan_tci));
                 }
-                (libc::SOL_PACKET, PACKET_TX_TIMESTAMP) => {
+                (libc::SOL_PACKET, PACKET_TX_TIMESTAMP)
+                | (libc::SOL_IP, libc::IP_RECVERR)
+                | (libc::SOL_IPV6, libc::IPV6_RECVERR) => {
                     found.id = payload::<libc::sock_extended_err>(header)
                         .filter(|error| error.ee_origin == libc::SO_EE_ORIGIN_TIMESTAMPING)
                         .map(|error| error.ee_data);
@@ -147,11 +172,20 @@ pub(crate) fn receive(
             }
             header = libc::CMSG_NXTHDR(&message, header);
         }
-        Ok((length as usize, found))
+        Ok((length as usize, Ancillary { sender: ip_address(&name), ..found }))
     }
 }
 
 const PACKET_TX_TIMESTAMP: c_int = 16;
+
+/// The address in a `sockaddr_in` or `sockaddr_in6`.
+fn ip_address(name: &[u8]) -> Option<IpAddr> {
+    match c_int::from(u16::from_ne_bytes(*name.first_chunk()?)) {
+        libc::AF_INET => Some(IpAddr::from(*name[4..].first_chunk::<4>()?)),
+        libc::AF_INET6 => Some(IpAddr::from(*name[8..].first_chunk::<16>()?)),
+        _ => None,
+    }
+}
 
 /// A control message's data, if it is long enough.
 ///
@@ -163,27 +197,4 @@ unsafe fn payload<T>(header: *const libc::cmsghdr) -> Option<T> {
         let fits = (*header).cmsg_len as u64 >= u64::from(libc::CMSG_LEN(size_of::<T>() as c_uint));
         fits.then(|| libc::CMSG_DATA(header).cast::<T>().read_unaligned())
     }
-}
-
-/// Calls `adjtimex` with the fields that `fill` sets.
-pub(crate) fn adjust_system_clock(fill: impl FnOnce(&mut libc::timex)) -> io::Result<()> {
-    // SAFETY: `timex` holds only integers, so all zeros is valid.
-    let mut request: libc::timex = unsafe { zeroed() };
-    fill(&mut request);
-    // SAFETY: the kernel reads and writes one `timex`, which outlives the call.
-    check(unsafe { libc::clock_adjtime(libc::CLOCK_REALTIME, &mut request) }).map(drop)
-}
-
-/// Sets the calling thread's niceness: on Linux it belongs to the thread, not the process.
-pub(crate) fn set_thread_niceness(niceness: c_int) -> io::Result<()> {
-    // SAFETY: the call takes no pointers.
-    check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) }).map(drop)
-}
-
-/// Has the child killed when the thread that spawns it ends, however that happens.
-pub(crate) fn tie_to_parent(command: &mut std::process::Command) {
-    use std::os::unix::process::CommandExt;
-    let tie = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
-    // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
-    unsafe { command.pre_exec(tie) };
 }

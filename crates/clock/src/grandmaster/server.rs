@@ -1,0 +1,232 @@
+//! One unbroken time on offer: its sessions, and the messages that carry it. It is two-step.
+
+use rand::RngExt;
+use vouchtime_auth::{Reason, SignedSync};
+use vouchtime_wire::record::{Chain, Mode, Origin, PROBE_LEN, ProbeReply, ProbeRequest};
+use vouchtime_wire::{
+    Body, Correction, Flags, Instant, Local, Master, Message, Reading, Response, Span, Timestamp,
+};
+
+use super::Quality;
+use super::session::Session;
+use super::timescale::Timescale;
+use crate::context::{Context, Purpose, next_period};
+use crate::estimate::Line;
+use crate::job::Draft;
+use crate::port::Port;
+use crate::refusal::Refusal;
+use crate::{Notice, profile};
+
+/// The next session is announced so many times before it takes over.
+const RENEWAL_ANNOUNCES: u32 = 5;
+/// The first Sync waits this long, for receivers to probe its session.
+const PROBE_TIME: Span = Span::millis(100);
+
+/// A Sync that waits for its transmit timestamp.
+#[derive(Debug)]
+pub(crate) struct SentSync {
+    sequence: u16,
+    timescale: u64,
+    signed: Option<SignedSync>,
+}
+
+pub(super) struct Server {
+    pub(super) timescale: Timescale,
+    session: Option<Session>,
+    next_session: Option<Session>,
+    renewal_due: Instant<Local>,
+    sync_due: Instant<Local>,
+    announce_due: Instant<Local>,
+    sync_sequence: u16,
+    announce_sequence: u16,
+    /// The next Sync of each port.
+    prepared: Vec<(Message, Option<SignedSync>)>,
+}
+
+impl Server {
+    pub(super) fn new(cx: &mut Context, time: Line) -> Self {
+        let (id, now) = (cx.rng.random(), cx.local());
+        let mut server = Self {
+            timescale: Timescale::new(id, time),
+            session: None,
+            next_session: None,
+            renewal_due: now,
+            sync_due: now + PROBE_TIME,
+            announce_due: now,
+            // So that a quick restart does not reuse ids that receivers still remember.
+            sync_sequence: cx.rng.random(),
+            announce_sequence: cx.rng.random(),
+            prepared: Vec::new(),
+        };
+        let session = Session::open(cx, id);
+        server.begin_session(cx, session);
+        cx.notice(Notice::NewTimescale);
+        server
+    }
+
+    pub(super) fn deadline(&self) -> Instant<Local> {
+        self.sync_due.min(self.announce_due)
+    }
+
+    /// Sends what is due out of `ports`.
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context, ports: &[usize], quality: &Quality) {
+        let now = cx.local();
+        if now >= self.sync_due {
+            self.sync_due =
+                next_period(self.sync_due, Span::from_log_secs(cx.settings.log_sync_interval), now);
+            self.send_syncs(cx, ports);
+        }
+        if now >= self.announce_due {
+            let interval = Span::from_log_secs(cx.settings.log_announce_interval);
+            self.announce_due = next_period(self.announce_due, interval, now);
+            self.renew_session(cx, interval * RENEWAL_ANNOUNCES);
+            self.send_announces(cx, ports, quality);
+        }
+    }
+
+    fn renew_session(&mut self, cx: &mut Context, lead: Span) {
+        if self.next_session.is_none() && cx.local() + lead >= self.renewal_due {
+            self.next_session = Session::open(cx, self.timescale.id);
+            self.renewal_due = cx.local() + lead;
+        }
+        if let Some(next) = self.next_session.take_if(|_| cx.local() >= self.renewal_due) {
+            self.begin_session(cx, Some(next));
+            cx.notice(Notice::SessionRenewed);
+        }
+    }
+
+    fn begin_session(&mut self, cx: &mut Context, session: Option<Session>) {
+        self.session = session;
+        self.renewal_due = cx.local() + cx.settings.session_lifetime;
+        self.prepare_syncs(cx);
+    }
+
+    fn prepare_syncs(&mut self, cx: &mut Context) {
+        self.sync_sequence = self.sync_sequence.wrapping_add(1);
+        self.prepared.clear();
+        for port in 0..cx.settings.ports.len() {
+            let mut sync = cx.message(port, self.sync_sequence, Body::Sync(Timestamp::ZERO));
+            (sync.header.flags, sync.header.log_interval) =
+                (Flags::TWO_STEP, cx.settings.log_sync_interval);
+            let signed = self.session.as_ref().map(|session| session.sign_next_sync(cx, &mut sync));
+            self.prepared.push((sync, signed));
+        }
+    }
+
+    fn send_syncs(&mut self, cx: &mut Context, ports: &[usize]) {
+        for &port in ports {
+            let (sync, signed) = &self.prepared[port];
+            let sent = SentSync {
+                sequence: sync.header.sequence,
+                timescale: self.timescale.id,
+                signed: *signed,
+            };
+            cx.send(port, &cx.sync_for(port, sync), Some(Purpose::Sync(Box::new(sent))));
+        }
+        if let Some(session) = &mut self.session {
+            session.syncs += 1;
+        }
+        self.prepare_syncs(cx);
+    }
+
+    /// A moment as the wire has it: whole nanoseconds, and the fraction that is left over.
+    fn split(&self, at: Reading) -> (Timestamp, Span) {
+        let exact = self.timescale.at(at.local);
+        let whole = Timestamp::floor(exact);
+        (whole, whole.instant::<Master>().map_or(Span::ZERO, |whole| exact - whole))
+    }
+
+    pub(super) fn sync_sent(&self, cx: &mut Context, port: usize, sync: &SentSync, sent: Reading) {
+        if sync.timescale != self.timescale.id {
+            return;
+        }
+        let (origin_time, fraction) = self.split(sent);
+        let mut message = cx.message(port, sync.sequence, Body::FollowUp(origin_time));
+        (message.header.correction, message.header.log_interval) =
+            (Correction::from(fraction), cx.settings.log_sync_interval);
+        let (Some(security), Some(signed)) = (&cx.security, sync.signed) else {
+            return cx.send(port, &message, None);
+        };
+        let origin = Origin {
+            generation: security.notary.signer.generation,
+            session: signed.session,
+            counter: signed.counter,
+            correction: message.header.correction,
+        };
+        let chain = Chain { mode: Mode::InlineBls, origin, hops: Vec::new(), aggregate: [0; 48] };
+        let (statement, _) = signed.origin_statement(&security.notary.scope, &chain, origin_time);
+        let draft = Draft { message, chain, sync_sent: sent };
+        cx.jobs.sign(cx.epoch, port, security.notary.keys.clone(), statement, draft);
+    }
+
+    fn send_announces(&mut self, cx: &mut Context, ports: &[usize], quality: &Quality) {
+        self.announce_sequence = self.announce_sequence.wrapping_add(1);
+        if let Some(session) = &mut self.session {
+            session.announces += 1;
+        }
+        let (data, flags) = quality.data(cx);
+        for &port in ports {
+            let mut message = cx.message(port, self.announce_sequence, Body::Announce(data));
+            (message.header.flags, message.header.log_interval) =
+                (flags, cx.settings.log_announce_interval);
+            // First, for devices that look no further than the profile's own TLVs.
+            message.tlvs = profile::announce_tlvs(&cx.settings, quality.error, quality.utc);
+            if let Some(session) = &self.session {
+                session.sign_announce(&mut message, self.next_session.as_ref(), quality.error);
+            }
+            cx.send(port, &message, None);
+        }
+    }
+
+    pub(super) fn answer_delay(
+        &self,
+        cx: &mut Context,
+        port: usize,
+        request: &Message,
+        received: Reading,
+    ) {
+        let (timestamp, fraction) = self.split(received);
+        let body = Body::DelayResp(Response { timestamp, requester: request.header.source });
+        let mut response = cx.message(port, request.header.sequence, body);
+        response.header.correction = request.header.correction.plus(-fraction);
+        response.header.log_interval = cx.settings.log_pdelay_interval;
+        cx.send(port, &response, None);
+    }
+
+    /// Answers a probe by the session that it asks for, or else by the current one.
+    pub(super) fn answer_probe(
+        &self,
+        cx: &mut Context,
+        port: &mut Port,
+        message: &Message,
+        received: Reading,
+    ) -> Result<(), Refusal> {
+        let (Some(security), Some(current)) = (&cx.security, &self.session) else {
+            return Err(Refusal::Quiet);
+        };
+        // Another site's probe is none of our business.
+        let request: ProbeRequest = security.verifier.read(message).map_err(|_| Refusal::Quiet)?;
+        if message.encode().len() < PROBE_LEN {
+            return Err(Reason::Malformed.into());
+        }
+        port.probes.spend(cx.local())?;
+        let session = self
+            .next_session
+            .as_ref()
+            .filter(|next| next.key.record().id() == request.session)
+            .unwrap_or(current);
+        let reply = ProbeReply {
+            request,
+            received: Timestamp::floor(self.timescale.at(received.local + received.error)),
+            sent: Timestamp::floor(self.timescale.at(cx.local() - cx.now.error)),
+            sync_counter: session.syncs,
+            announce_counter: session.announces,
+            signature: [0; 64],
+        };
+        let mut answer =
+            cx.message(port.index, message.header.sequence, Body::Signaling(message.header.source));
+        session.sign_probe_reply(&mut answer, reply);
+        cx.send(port.index, &answer, None);
+        Ok(())
+    }
+}

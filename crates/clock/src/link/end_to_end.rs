@@ -1,0 +1,140 @@
+//! The delay of the whole path to a master, by Delay_Req. Nothing vouches for it.
+
+use std::collections::VecDeque;
+
+use rand::RngExt;
+use vouchtime_wire::{
+    Body, Instant, Local, Master, Message, Peer, PortIdentity, Reading, Span, Timestamp,
+};
+
+use super::delay::{Exchange, MeanDelay};
+use crate::context::{Context, Purpose};
+use crate::estimate::{RoundTrip, remember};
+
+const MAX_REQUESTS: usize = 4;
+/// The delay is used once so many exchanges have shown the master's rate. Until then every Sync
+/// draws a request.
+const FIRST_EXCHANGES: usize = 3;
+/// It is forgotten after so many intervals without an answer.
+const TIMEOUT: u32 = 16;
+
+/// When a Sync left the master, with what the clocks between have added, and when it came.
+type Crossing = (Instant<Peer>, Instant<Local>);
+
+struct Request {
+    sequence: u16,
+    sync: Crossing,
+    sent: Option<Instant<Local>>,
+    arrived: Option<Instant<Peer>>,
+}
+
+pub(crate) struct EndToEnd {
+    port: usize,
+    master: Option<PortIdentity>,
+    /// The latest Sync, until a request has been paired with it.
+    sync: Option<Crossing>,
+    due: Instant<Local>,
+    /// The master's wish, once it has answered.
+    interval: Span,
+    sequence: u16,
+    requests: VecDeque<Request>,
+    delay: MeanDelay,
+    answered: Instant<Local>,
+}
+
+impl EndToEnd {
+    pub(crate) fn new(cx: &mut Context, port: usize) -> Self {
+        Self {
+            port,
+            master: None,
+            sync: None,
+            due: cx.local(),
+            interval: Span::from_log_secs(cx.settings.log_pdelay_interval),
+            sequence: cx.rng.random(),
+            requests: VecDeque::new(),
+            delay: MeanDelay::default(),
+            answered: cx.local(),
+        }
+    }
+
+    /// Takes in a Sync of the master that is followed.
+    pub(crate) fn sync(
+        &mut self,
+        cx: &mut Context,
+        master: PortIdentity,
+        departure: Instant<Master>,
+        received: Reading,
+    ) {
+        if self.master != Some(master) || cx.local() - self.answered > self.interval * TIMEOUT {
+            *self = Self { master: Some(master), ..Self::new(cx, self.port) };
+        }
+        self.sync = Some((Instant::at(departure.since_epoch()), received.local));
+        // Spread out, or every slave that heard this Sync would ask at once.
+        let soon = cx.local() + Span::millis(20).times(cx.rng.random());
+        self.due = if self.delay().is_none() { soon } else { self.due.max(soon) };
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant<Local>> {
+        self.sync.map(|_| self.due)
+    }
+
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+        let Some(sync) = self.sync.take_if(|_| cx.local() >= self.due) else { return };
+        self.sequence = self.sequence.wrapping_add(1);
+        let sequence = self.sequence;
+        let message = cx.message(self.port, sequence, Body::DelayReq(Timestamp::ZERO));
+        cx.send(self.port, &message, Some(Purpose::DelayReq { sequence }));
+        remember(
+            &mut self.requests,
+            MAX_REQUESTS,
+            Request { sequence, sync, sent: None, arrived: None },
+        );
+        self.due = cx.local() + self.interval.times(cx.rng.random_range(0.0..2.0));
+    }
+
+    pub(crate) fn request_sent(&mut self, now: Instant<Local>, sequence: u16, sent: Reading) {
+        self.update(now, sequence, |request| request.sent = Some(sent.local));
+    }
+
+    pub(crate) fn handle_response(&mut self, now: Instant<Local>, message: &Message) {
+        let (Body::DelayResp(body), Some(correction)) =
+            (message.body, message.header.correction.span())
+        else {
+            return;
+        };
+        if Some(message.header.source) != self.master {
+            return;
+        }
+        if (-7..=5).contains(&message.header.log_interval) {
+            self.interval = Span::from_log_secs(message.header.log_interval);
+        }
+        let arrived = body.timestamp.instant().map(|arrived| arrived - correction);
+        self.update(now, message.header.sequence, |request| {
+            request.arrived = request.arrived.or(arrived)
+        });
+    }
+
+    /// The timestamp and the response may come in either order.
+    fn update(&mut self, now: Instant<Local>, sequence: u16, change: impl FnOnce(&mut Request)) {
+        let Some(index) = self.requests.iter().position(|r| r.sequence == sequence) else { return };
+        change(&mut self.requests[index]);
+        if let Request {
+            sync: (remote_sent, received),
+            sent: Some(sent),
+            arrived: Some(remote_received),
+            ..
+        } = self.requests[index]
+        {
+            // As peer delay, but the "answer" came first.
+            let times = RoundTrip { sent, remote_received, remote_sent, received };
+            self.delay.add(Exchange { times, local_error: Span::ZERO, remote_error: Span::ZERO });
+            self.requests.remove(index);
+            self.answered = now;
+        }
+    }
+
+    /// The median, because a master's step between a Sync and a request errs either way.
+    pub(crate) fn delay(&self) -> Option<Span> {
+        self.delay.median().filter(|_| self.delay.exchanges() >= FIRST_EXCHANGES)
+    }
+}

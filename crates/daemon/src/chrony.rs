@@ -1,0 +1,158 @@
+//! Asks chronyd how it keeps the system clock, by its command protocol, version 6.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::net::UdpSocket;
+use tokio::sync::mpsc;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use vouchtime_clock::SourceReport;
+use vouchtime_wire::Span;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A request is padded to its reply's length.
+const TRACKING_LEN: usize = 104;
+/// Version 6, a request, and the command `tracking`.
+const REQUEST: [u8; 6] = [6, 1, 0, 0, 0, 33];
+/// Version 6, a reply to that command, in its format 5, with success.
+const REPLY: [u8; 10] = [6, 2, 0, 0, 0, 33, 0, 5, 0, 0];
+/// The reference of a chronyd that serves its own clock as if it were right.
+const LOCAL_REFERENCE: [u8; 4] = [127, 127, 1, 1];
+/// chronyd stays "synchronised" when its source vanishes. That has happened once so many of its
+/// updates are overdue.
+const MISSED_UPDATES: f64 = 4.0;
+
+// IEEE 1588's timeSource.
+const GNSS: u8 = 0x20;
+const NTP: u8 = 0x50;
+const OTHER: u8 = 0x90;
+
+/// Asks every second, for as long as the answers are wanted.
+pub(crate) async fn poll(address: SocketAddr, reports: mpsc::Sender<Result<SourceReport>>) {
+    let mut tick = interval(POLL_INTERVAL);
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    for sequence in (0..=u32::MAX).cycle() {
+        tick.tick().await;
+        let reply = timeout(POLL_INTERVAL / 2, ask(address, sequence)).await;
+        let report = reply
+            .unwrap_or_else(|late| Err(late.into()))
+            .with_context(|| {
+                format!("chronyd does not answer at {address} (start it with its cmdport on, or set grandmaster.chrony)")
+            })
+            .and_then(|reply| report(&reply, SystemTime::UNIX_EPOCH.elapsed()?.into()));
+        if reports.send(report).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// A new socket each time, so that no late reply can be taken for this one.
+async fn ask(address: SocketAddr, sequence: u32) -> io::Result<[u8; TRACKING_LEN]> {
+    let own: SocketAddr = if address.is_ipv4() {
+        (Ipv4Addr::LOCALHOST, 0).into()
+    } else {
+        (Ipv6Addr::LOCALHOST, 0).into()
+    };
+    let socket = UdpSocket::bind(own).await?;
+    socket.connect(address).await?;
+    let mut packet = [0; TRACKING_LEN];
+    packet[..6].copy_from_slice(&REQUEST);
+    packet[8..12].copy_from_slice(&sequence.to_be_bytes());
+    socket.send(&packet).await?;
+    let is_whole = socket.recv(&mut packet).await? == TRACKING_LEN;
+    if is_whole && packet.starts_with(&REPLY) && packet[16..20] == sequence.to_be_bytes() {
+        Ok(packet)
+    } else {
+        Err(io::Error::other("its reply is not a tracking report"))
+    }
+}
+
+/// `now` is the system clock, since 1970.
+fn report(reply: &[u8; TRACKING_LEN], now: Span) -> Result<SourceReport> {
+    let bytes = |at: usize| -> [u8; 4] { std::array::from_fn(|index| reply[at + index]) };
+    let word = |at: usize| u32::from_be_bytes(bytes(at));
+    let (reference, stratum, leap) = (bytes(28), word(52) >> 16, word(52) & 0xffff);
+    ensure!(leap != 3, "chronyd is not synchronised: see `chronyc sources`");
+    if reference == LOCAL_REFERENCE {
+        bail!("chronyd has no source but its own clock: see `chronyc sources`");
+    }
+    // The high half has this value where chronyd's time_t has none.
+    let high = Some(word(56)).filter(|high| *high != 0x7fff_ffff).unwrap_or(0);
+    let updated =
+        Span::secs(i64::from(high) << 32 | i64::from(word(60))) + Span::nanos(word(64).into());
+    let [offset, delay, dispersion, update_interval] =
+        [68, 92, 96, 100].map(|at| float(word(at)).abs());
+
+    let is_gnss =
+        [&b"GPS"[..], b"GNS", b"PPS", b"NMEA"].iter().any(|name| reference.starts_with(name));
+    let mut report = SourceReport::new(
+        Span::from_secs_f64(offset + dispersion + delay / 2.0),
+        // chronyd blurs the time of its last update by up to a second.
+        (now - updated).as_secs_f64() <= MISSED_UPDATES * update_interval.max(1.0) + 1.0,
+        match stratum {
+            0 | 1 if is_gnss => GNSS,
+            0 | 1 => OTHER,
+            _ => NTP,
+        },
+    );
+    report.leap = (leap != 0).then_some(leap == 1);
+    Ok(report)
+}
+
+/// A signed exponent of 7 bits, and then a signed fraction of 25.
+fn float(bits: u32) -> f64 {
+    let (exponent, fraction) = (bits as i32 >> 25, (bits << 7) as i32 >> 7);
+    f64::from(fraction) * 2f64.powi(exponent - 25)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A power of two, or its negative.
+    fn encode(power: i32, is_negative: bool) -> u32 {
+        let fraction: i32 = if is_negative { -(1 << 23) } else { 1 << 23 };
+        ((power + 2) << 25 | fraction & 0x1ff_ffff) as u32
+    }
+
+    fn reply(reference: &[u8; 4], stratum: u32, leap: u32) -> [u8; TRACKING_LEN] {
+        let mut reply = [0; TRACKING_LEN];
+        let words = [
+            (28, u32::from_be_bytes(*reference)),
+            (52, stratum << 16 | leap),
+            (60, 1_000),
+            (68, encode(-10, true)),
+            (92, encode(-8, false)),
+            (96, encode(-10, false)),
+            (100, encode(4, false)),
+        ];
+        for (at, word) in words {
+            reply[at..at + 4].copy_from_slice(&word.to_be_bytes());
+        }
+        reply
+    }
+
+    #[test]
+    fn the_error_is_the_offset_the_dispersion_and_half_the_delay() {
+        let report = report(&reply(b"PPS0", 1, 1), Span::secs(1_010)).unwrap();
+        assert_eq!(
+            (report.error, report.kind, report.leap),
+            (Span::secs(1) / 256, GNSS, Some(true))
+        );
+    }
+
+    #[test]
+    fn a_source_that_has_stopped_updating_is_lost_whatever_chronyd_says() {
+        let locked =
+            |secs| report(&reply(&[10, 0, 0, 1], 2, 0), Span::secs(secs)).unwrap().is_locked;
+        assert_eq!([locked(1_060), locked(1_070)], [true, false]);
+    }
+
+    #[test]
+    fn no_source_is_no_report() {
+        assert!(report(&reply(b"GPS\0", 1, 3), Span::ZERO).is_err());
+        assert!(report(&reply(&LOCAL_REFERENCE, 10, 0), Span::ZERO).is_err());
+    }
+}

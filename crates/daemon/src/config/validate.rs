@@ -1,0 +1,131 @@
+//! The checks that no single key shows.
+
+use anyhow::{Result, ensure};
+use vouchtime_auth::Role;
+use vouchtime_clock::{DelayMechanism, MAX_PORTS, Policy, Profile};
+
+use super::file::Port;
+use super::values::{Source, Timestamps, Transport};
+use super::{Config, Mode, Steer};
+
+impl Config {
+    /// Returns the warnings.
+    pub fn validate(&self) -> Result<Vec<String>> {
+        self.check_ports()?;
+        self.check_protocol()?;
+        let (clock, source) = (&self.file.clock, self.source());
+        ensure!(
+            source != Source::Ptp
+                || self.source_port().is_some_and(|port| !port.interface.is_empty()),
+            "grandmaster.source is ptp, so grandmaster.ptp.interface must name the port to that clock"
+        );
+        ensure!(
+            self.chrony_source().is_none_or(|address| address.ip().is_loopback()),
+            "grandmaster.chrony must be a loopback address: only this host's chronyd keeps this host's clock"
+        );
+        let needed = match clock.steer {
+            Steer::Phc => [Timestamps::Auto, Timestamps::Hardware].contains(&clock.timestamps),
+            Steer::Virtual => clock.timestamps != Timestamps::Hardware,
+            _ => true,
+        };
+        ensure!(
+            needed,
+            "clock.steer = {} cannot work with clock.timestamps = {}",
+            clock.steer,
+            clock.timestamps
+        );
+
+        let profile = self.file.ptp.profile;
+        let outside = self.outside_the_profile().into_iter();
+        let mut warnings: Vec<String> =
+            outside.map(|what| format!("{what} is outside profile {profile}")).collect();
+        if self.file.security.mode != Mode::Off
+            && self.file.security.policy == Some(Policy::Monitor)
+        {
+            warnings.push(
+                "security.policy is monitor: time that fails verification is used all the same"
+                    .into(),
+            );
+        }
+        Ok(warnings)
+    }
+
+    fn check_ports(&self) -> Result<()> {
+        let (ports, role) = (&self.file.port, self.role());
+        let (least, count) = (if role == Role::TransparentClock { 2 } else { 1 }, ports.len());
+        ensure!(
+            (least..=MAX_PORTS).contains(&count),
+            "a {role} needs {least} to {MAX_PORTS} ports, and has {count}: give each as a [[port]] or with -i"
+        );
+        for (index, Port { interface, peer, .. }) in ports.iter().enumerate() {
+            let is_apart = |other: &Port| other.peer.zip(*peer).is_some_and(|(a, b)| a != b);
+            ensure!(
+                ports[..index].iter().all(|other| other.interface != *interface || is_apart(other)),
+                "interface {interface:?} is given twice: ports that share one each need a peer of their own"
+            );
+            ensure!(
+                self.source_port().is_none_or(|source| source.interface != *interface),
+                "interface {interface:?} is both a port and the source's: that time is unsigned, so it needs a cable of its own"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_protocol(&self) -> Result<()> {
+        let ptp = &self.file.ptp;
+        let is_plain = self.file.security.mode == Mode::Off;
+        ensure!(
+            is_plain || ptp.delay_mechanism == DelayMechanism::PeerToPeer,
+            "end-to-end delay cannot be signed: ptp.delay-mechanism = e2e needs security.mode = off"
+        );
+        ensure!(
+            is_plain || ptp.transport == Transport::Ethernet,
+            "signed time travels on layer 2: ptp.transport = {} needs security.mode = off",
+            ptp.transport
+        );
+        for plan in self
+            .port_plans()
+            .iter()
+            .filter(|plan| plan.transport != vouchtime_linux::Transport::Ethernet)
+        {
+            ensure!(
+                plan.vlan == 0,
+                "UDP cannot be tagged here: leave the VLAN out, and use an 802.1Q device as the interface"
+            );
+        }
+        ensure!(
+            ptp.transport == Transport::Ethernet
+                || self.file.port.iter().all(|port| port.peer.or(port.address).is_none()),
+            "port.peer and port.address are Ethernet addresses, so they need ptp.transport = l2"
+        );
+        Ok(())
+    }
+
+    fn outside_the_profile(&self) -> Vec<String> {
+        let (ptp, s) = (&self.file.ptp, self.bare_settings());
+        let intervals = [
+            ("sync", s.log_sync_interval),
+            ("announce", s.log_announce_interval),
+            ("pdelay", s.log_pdelay_interval),
+        ];
+        let mut outside: Vec<String> = std::iter::zip(intervals, ptp.profile.log_intervals())
+            .filter(|((_, value), allowed)| !allowed.contains(value))
+            .map(|((message, value), _)| format!("ptp.log-{message}-interval = {value}"))
+            .collect();
+        let (is_power, is_2011) =
+            (ptp.profile != Profile::Default, ptp.profile == Profile::Power2011);
+        let others = [
+            (is_power && ptp.delay_mechanism != DelayMechanism::PeerToPeer, "end-to-end delay"),
+            (is_power && ptp.transport != Transport::Ethernet, "UDP"),
+            (is_2011 && s.vlan.is_none(), "ptp.vlan = none"),
+            (
+                is_2011 && !(3..=254).contains(&s.grandmaster_id),
+                "a ptp.grandmaster-id that is not 3 to 254",
+            ),
+        ];
+        outside.extend(
+            others.into_iter().filter(|(applies, _)| *applies).map(|(_, what)| what.into()),
+        );
+        outside
+    }
+}

@@ -1,0 +1,143 @@
+//! What a daemon may do to its host's clocks, given `clock.steer` and what else runs there.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use vouchtime_auth::Role;
+use vouchtime_linux::Reach;
+use vouchtime_linux::process::{self, SteeringClaim};
+
+use crate::config::Steer;
+use crate::setup::setcap;
+
+/// How things stand for now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Permit {
+    pub(crate) reach: Reach,
+    pub(crate) feeds_chrony: bool,
+    /// Why it is less than was asked for, or may go wrong.
+    pub(crate) warning: Option<String>,
+}
+
+/// What decides a [`Permit`].
+struct Host {
+    may_set_time: bool,
+    rival: Option<&'static str>,
+    has_chrony_socket: bool,
+}
+
+pub(crate) struct Steering {
+    choice: Steer,
+    pub(crate) chrony_socket: PathBuf,
+    claim: Option<SteeringClaim>,
+    /// A grandmaster steers nothing, but tells the kernel the TAI offset.
+    pub(crate) sets_tai: bool,
+}
+
+impl Steering {
+    pub(crate) fn new(role: Role, asked: Steer, chrony_socket: PathBuf) -> Result<Self> {
+        let choice =
+            if role == Role::Slave || asked == Steer::Virtual { asked } else { Steer::None };
+        ensure!(
+            choice != Steer::System || process::may_set_time(),
+            "{}, or measure only with `--set clock.steer=none`",
+            lacks_capability()
+        );
+        let is_real = matches!(asked, Steer::Auto | Steer::System | Steer::Phc);
+        let sets_tai = role == Role::Grandmaster && is_real && process::may_set_time();
+        Ok(Self { choice, chrony_socket, claim: None, sets_tai })
+    }
+
+    /// Whether it may come to steer a PHC.
+    pub(crate) fn wants_hardware(&self) -> bool {
+        self.choice == Steer::Phc || self.choice == Steer::Auto && process::may_set_time()
+    }
+
+    /// Looks at the host. Another time daemon may start or stop at any time, so ask again and again.
+    pub(crate) fn review(&mut self) -> Permit {
+        if matches!(self.choice, Steer::None | Steer::Virtual | Steer::Chrony) {
+            return Permit { feeds_chrony: self.choice == Steer::Chrony, ..Permit::default() };
+        }
+        let (may_set_time, mut rival) = (process::may_set_time(), process::rival_time_daemon());
+        if may_set_time && self.claim.is_none() {
+            self.claim = SteeringClaim::take();
+            rival = rival.or(self.claim.is_none().then_some("another vouchtime-slave"));
+        }
+        permit(
+            self.choice,
+            &Host { may_set_time, rival, has_chrony_socket: self.chrony_socket.exists() },
+        )
+    }
+
+    /// What `permit` comes to, as a value of `clock.steer`.
+    pub(crate) fn name(&self, permit: &Permit, has_hardware: bool) -> Steer {
+        match permit.reach {
+            _ if self.choice == Steer::Virtual => Steer::Virtual,
+            _ if permit.feeds_chrony => Steer::Chrony,
+            Reach { hardware: true, system } if has_hardware || !system => Steer::Phc,
+            Reach { system: true, .. } => Steer::System,
+            _ => Steer::None,
+        }
+    }
+}
+
+fn lacks_capability() -> String {
+    format!(
+        "steering the system clock needs the capability CAP_SYS_TIME: run `{}`",
+        setcap(Role::Slave)
+    )
+}
+
+fn permit(choice: Steer, host: &Host) -> Permit {
+    let obstacle = match host.rival {
+        Some("chronyd") => Some("chronyd is running: stop it, or see clock.steer=chrony".into()),
+        Some(rival) => Some(format!("{rival} is running: stop it, or set clock.steer=system")),
+        None => (!host.may_set_time).then(lacks_capability),
+    };
+    let with = |system, hardware, warning| Permit {
+        reach: Reach { system, hardware },
+        feeds_chrony: false,
+        warning,
+    };
+    match (choice, obstacle) {
+        (Steer::System, _) => with(
+            true,
+            false,
+            host.rival.map(|rival| format!("{rival} may be steering the system clock too")),
+        ),
+        (_, None) => with(true, true, None),
+        (Steer::Phc, Some(why)) => {
+            with(false, true, Some(format!("only the PHC is steered, because {why}")))
+        }
+        _ if host.rival == Some("chronyd") && host.has_chrony_socket => {
+            Permit { feeds_chrony: true, ..Permit::default() }
+        }
+        (_, Some(why)) => {
+            with(false, false, Some(format!("the clock is only measured, because {why}")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_explicit_choice_touches_a_clock_beside_another_daemon() {
+        let decide = |choice, rival, has_chrony_socket| {
+            let permit = permit(choice, &Host { may_set_time: true, rival, has_chrony_socket });
+            (
+                permit.reach.system,
+                permit.reach.hardware,
+                permit.feeds_chrony,
+                permit.warning.is_some(),
+            )
+        };
+        assert_eq!(decide(Steer::Auto, None, true), (true, true, false, false));
+        assert_eq!(decide(Steer::Auto, Some("phc2sys"), true), (false, false, false, true));
+        assert_eq!(decide(Steer::Auto, Some("chronyd"), false), (false, false, false, true));
+        assert_eq!(decide(Steer::Auto, Some("chronyd"), true), (false, false, true, false));
+        assert_eq!(decide(Steer::Phc, Some("chronyd"), true), (false, true, false, true));
+        assert_eq!(decide(Steer::System, Some("chronyd"), true), (true, false, false, true));
+    }
+}

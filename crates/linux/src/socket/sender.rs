@@ -1,0 +1,188 @@
+//! The sending half of a port.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use vouchtime_wire::{Frame, Span};
+
+use super::packet::ADDRESSES_LEN;
+use super::{SocketOptions, Stamp, Stamping, Transport, udp};
+use crate::host::{Converter, Mark};
+use crate::sys::{self, Destination};
+use crate::{HostReading, Interface};
+
+/// Sends that may wait for their timestamps at once. The oldest is given up first.
+const MAX_OUTSTANDING: usize = 256;
+/// A timestamp that has not come in this time is lost. Some PHYs take 100 ms.
+const PATIENCE: Span = Span::millis(500);
+
+/// Sends frames. A `T` leaves with one and returns with its timestamp.
+#[derive(Debug)]
+pub struct Sender<T> {
+    socket: AsyncFd<OwnedFd>,
+    /// UDP's socket for general messages.
+    general: Option<OwnedFd>,
+    index: u32,
+    options: SocketOptions,
+    state: RefCell<State<T>>,
+}
+
+#[derive(Debug)]
+struct State<T> {
+    converter: Converter,
+    /// The kernel numbers the sends that ask for a timestamp; this is its next number.
+    next_id: u32,
+    outstanding: VecDeque<Outstanding<T>>,
+    lost: u64,
+}
+
+#[derive(Debug)]
+struct Outstanding<T> {
+    id: u32,
+    token: T,
+    before: Mark,
+}
+
+impl<T> Sender<T> {
+    /// Sends on an interface, with software timestamps.
+    pub fn open(interface: &Interface) -> io::Result<Self> {
+        Self::on_link(interface, SocketOptions::new(Transport::Ethernet, Stamping::Software))
+    }
+
+    /// Transmit timestamps are charged to their socket's receive buffer, so this one receives
+    /// nothing else: a flood of frames would cost us our own timestamps.
+    pub(super) fn on_link(interface: &Interface, options: SocketOptions) -> io::Result<Self> {
+        Self::new(sys::packet_socket()?, None, interface, options)
+    }
+
+    pub(super) fn new(
+        socket: OwnedFd,
+        general: Option<OwnedFd>,
+        interface: &Interface,
+        options: SocketOptions,
+    ) -> io::Result<Self> {
+        let state = State {
+            converter: Converter::new(),
+            next_id: 0,
+            outstanding: VecDeque::new(),
+            lost: 0,
+        };
+        let socket = sys::register(socket, Interest::ERROR)?;
+        let sender = Self { socket, general, index: interface.index, options, state: state.into() };
+        sender.restart_numbering().map(|()| sender)
+    }
+
+    /// Sends a frame, tag and all, without waiting. If the queue is full that is an error.
+    ///
+    /// With [`Stamping::ClockRead`] the token comes back at once.
+    pub fn send(&self, frame: &[u8], token: Option<T>) -> io::Result<Option<(T, Stamp)>> {
+        let Some(token) = token else { return self.transmit(frame, 0).map(|()| None) };
+        let (state, before) = (&mut *self.state.borrow_mut(), Mark::now());
+        let request = match self.options.stamping {
+            Stamping::Hardware => libc::SOF_TIMESTAMPING_TX_HARDWARE,
+            Stamping::Software => libc::SOF_TIMESTAMPING_TX_SOFTWARE,
+            Stamping::ClockRead => {
+                // The reading is from before the departure, which is all that the bounds need. The
+                // time that the call took is the best guess at how long before.
+                let (mut sent, ()) = (before.reading, self.transmit(frame, 0)?);
+                sent.error += HostReading::now().raw - sent.raw;
+                return Ok(Some((token, Stamp::Host(sent))));
+            }
+        };
+        if let Err(error) = self.transmit(frame, request) {
+            // Whether a failed send used up a number depends on where it failed.
+            state.lost += state.outstanding.drain(..).count() as u64;
+            state.next_id = 0;
+            return self.restart_numbering().and(Err(error));
+        }
+        if state.outstanding.len() == MAX_OUTSTANDING {
+            state.lost += u64::from(state.outstanding.pop_front().is_some());
+        }
+        state.outstanding.push_back(Outstanding { id: state.next_id, token, before });
+        state.next_id = state.next_id.wrapping_add(1);
+        Ok(None)
+    }
+
+    fn transmit(&self, bytes: &[u8], request: u32) -> io::Result<()> {
+        let on_link = |bytes: &[u8]| {
+            let protocol = bytes.get(ADDRESSES_LEN..).and_then(<[u8]>::first_chunk);
+            let protocol = protocol.map_or(0, |bytes| u16::from_be_bytes(*bytes));
+            sys::send(
+                self.socket.as_fd(),
+                Destination::Link { index: self.index, protocol },
+                bytes,
+                request,
+            )
+        };
+        match (&self.general, Frame::decode(bytes)) {
+            (Some(general), frame) => {
+                let (to, datagram) = udp::datagram(
+                    &frame.map_err(io::Error::other)?,
+                    self.options.transport,
+                    self.index,
+                );
+                let socket = if to.port() == udp::EVENT_PORT {
+                    self.socket.as_fd()
+                } else {
+                    general.as_fd()
+                };
+                sys::send(socket, Destination::Ip(to), &datagram, request)
+            }
+            (None, Ok(frame)) if self.options.is_tagging => {
+                on_link(&Frame { vlan: None, ..frame }.encode())
+            }
+            (None, _) => on_link(bytes),
+        }
+    }
+
+    /// Waits for the next transmit timestamp. They may come in any order, and some never do.
+    pub async fn timestamp(&self) -> io::Result<(T, Stamp)> {
+        loop {
+            let mut ready = self.socket.ready(Interest::ERROR).await?;
+            let Ok(result) =
+                ready.try_io(|socket| sys::receive(socket.as_fd(), &mut [], libc::MSG_ERRQUEUE))
+            else {
+                continue;
+            };
+            if let Some(matched) = self.state.borrow_mut().claim(&result?.1, self.options.stamping)
+            {
+                return Ok(matched);
+            }
+        }
+    }
+
+    /// How many timestamps have been given up since the last call.
+    pub fn take_lost(&self) -> u64 {
+        let (state, oldest) = (&mut *self.state.borrow_mut(), HostReading::now().raw - PATIENCE);
+        let overdue = state.outstanding.partition_point(|send| send.before.reading.raw < oldest);
+        std::mem::take(&mut state.lost) + state.outstanding.drain(..overdue).count() as u64
+    }
+
+    /// The kernel counts from zero whenever `OPT_ID` goes from off to on.
+    fn restart_numbering(&self) -> io::Result<()> {
+        let flags = self.options.stamping.socket_flags() | libc::SOF_TIMESTAMPING_OPT_TSONLY;
+        [flags, flags | libc::SOF_TIMESTAMPING_OPT_ID].into_iter().try_for_each(|flags| {
+            sys::set_option(self.socket.as_fd(), libc::SOL_SOCKET, sys::SO_TIMESTAMPING_NEW, flags)
+        })
+    }
+}
+
+impl<T> State<T> {
+    fn claim(&mut self, ancillary: &sys::Ancillary, stamping: Stamping) -> Option<(T, Stamp)> {
+        let index = self.outstanding.iter().position(|send| Some(send.id) == ancillary.id)?;
+        let before = self.outstanding[index].before;
+        let stamp = match stamping {
+            Stamping::Hardware => Stamp::Hardware(ancillary.hardware?),
+            _ => {
+                let sent = self.converter.convert(ancillary.software?, &before, &Mark::now())?;
+                // An earlier time is a leftover from before the numbering restarted.
+                (sent.system >= before.reading.system).then_some(Stamp::Host(sent))?
+            }
+        };
+        Some((self.outstanding.remove(index)?.token, stamp))
+    }
+}

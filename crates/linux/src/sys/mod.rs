@@ -1,0 +1,42 @@
+//! The system calls that `nix` does not wrap well enough. All of this crate's `unsafe` is here.
+
+mod device;
+mod socket;
+
+use std::io;
+use std::mem::zeroed;
+
+use libc::{c_int, clockid_t};
+
+pub(crate) use self::device::{cross_timestamps, stamping_abilities, stamping_config};
+pub(crate) use self::socket::*;
+
+fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Calls `clock_adjtime` with the fields that `fill` sets, and returns what the kernel filled in.
+pub(crate) fn adjust_clock(
+    clock: clockid_t,
+    fill: impl FnOnce(&mut libc::timex),
+) -> io::Result<libc::timex> {
+    // SAFETY: `timex` holds only integers, so all zeros is valid.
+    let mut request: libc::timex = unsafe { zeroed() };
+    fill(&mut request);
+    // SAFETY: the kernel reads and writes one `timex`, which outlives the call.
+    check(unsafe { libc::clock_adjtime(clock, &mut request) }).map(|_| request)
+}
+
+/// Sets the calling thread's niceness: on Linux it belongs to the thread, not the process.
+pub(crate) fn set_thread_niceness(niceness: c_int) -> io::Result<()> {
+    // SAFETY: the call takes no pointers.
+    check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) }).map(drop)
+}
+
+/// Has the child killed when the thread that spawns it ends, however that happens.
+pub(crate) fn tie_to_parent(command: &mut std::process::Command) {
+    use std::os::unix::process::CommandExt;
+    let tie = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
+    // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(tie) };
+}

@@ -1,0 +1,101 @@
+//! The state of this namespace's interfaces, as it changes.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use rtnetlink::packet_route::link::{
+    BridgePortState, InfoBridgePort, InfoData, InfoPortData, InfoVlan, LinkAttribute, LinkFlags,
+    LinkInfo, LinkMessage,
+};
+use rtnetlink::{Handle, MulticastGroup};
+use tokio::sync::watch;
+use vouchtime_wire::MacAddr;
+
+use crate::Interface;
+
+/// The kernel drops notifications that nobody reads in time, so it is asked this often anyway.
+const RECHECK: Duration = Duration::from_secs(5);
+/// One change comes as several notifications.
+const SETTLE: Duration = Duration::from_millis(10);
+
+/// An interface, and what stands between it and the wire.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Which.
+    pub interface: Interface,
+    /// It is up, and so is the other end.
+    pub has_carrier: bool,
+    /// If it is a port of a bridge, whether that forwards there.
+    pub bridged: Option<bool>,
+    /// If it is an 802.1Q device, its VLAN.
+    pub vlan: Option<u16>,
+}
+
+impl Link {
+    /// Every interface that has an Ethernet address, now and after each change. A task of the
+    /// current runtime keeps it so until the receiver is dropped.
+    pub async fn watch() -> io::Result<watch::Receiver<Vec<Self>>> {
+        let (connection, handle, mut news) =
+            rtnetlink::new_multicast_connection(&[MulticastGroup::Link])?;
+        let connection = tokio::spawn(connection);
+        let (sender, receiver) = watch::channel(list(&handle).await?);
+        tokio::spawn(async move {
+            while !sender.is_closed() {
+                if let Ok(None) = tokio::time::timeout(RECHECK, news.next()).await {
+                    tokio::time::sleep(RECHECK).await;
+                }
+                tokio::time::sleep(SETTLE).await;
+                while let Some(Some(_)) = news.next().now_or_never() {}
+                if let Ok(links) = list(&handle).await {
+                    sender.send_if_modified(|known| std::mem::replace(known, links) != *known);
+                }
+            }
+            connection.abort();
+        });
+        Ok(receiver)
+    }
+
+    fn of(message: LinkMessage) -> Option<Self> {
+        let (mut name, mut mac, mut bridged, mut vlan) = (None, None, None, None);
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(found) => name = Some(found),
+                LinkAttribute::Address(bytes) => {
+                    mac = <[u8; 6]>::try_from(bytes).ok().map(MacAddr::from)
+                }
+                LinkAttribute::LinkInfo(infos) => {
+                    bridged = infos.iter().find_map(is_forwarding);
+                    vlan = infos.iter().find_map(vlan_id);
+                }
+                _ => {}
+            }
+        }
+        let (index, flags) = (message.header.index, message.header.flags);
+        let interface =
+            Interface { name: name?, index, mac: mac?, is_up: flags.contains(LinkFlags::Up) };
+        Some(Self {
+            interface,
+            has_carrier: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+            bridged,
+            vlan,
+        })
+    }
+}
+
+async fn list(handle: &Handle) -> io::Result<Vec<Link>> {
+    let messages: Vec<LinkMessage> =
+        handle.link().get().execute().try_collect().await.map_err(io::Error::other)?;
+    Ok(messages.into_iter().filter_map(Link::of).collect())
+}
+
+fn is_forwarding(info: &LinkInfo) -> Option<bool> {
+    let LinkInfo::PortData(InfoPortData::BridgePort(port)) = info else { return None };
+    Some(port.contains(&InfoBridgePort::State(BridgePortState::Forwarding)))
+}
+
+fn vlan_id(info: &LinkInfo) -> Option<u16> {
+    let LinkInfo::Data(InfoData::Vlan(vlan)) = info else { return None };
+    vlan.iter().find_map(|item| if let InfoVlan::Id(id) = item { Some(*id) } else { None })
+}

@@ -1,0 +1,70 @@
+//! What a scenario does to hosts and links, and what it does for a grandmaster's source.
+
+use vouchtime_clock::{Adjustment, Attachment, Carrier, SourceReport};
+use vouchtime_wire::Span;
+
+use super::queue::Happening;
+use super::{Observer, Simulation};
+use crate::attack::Direction;
+use crate::scenario::Action;
+
+const REPORT_INTERVAL: Span = Span::secs(1);
+const GNSS: u8 = 0x20;
+
+impl Simulation {
+    pub(super) fn fault(&mut self, index: usize, observer: &mut dyn Observer) {
+        let fault = self.scenario.topology.faults[index];
+        let target = fault.target;
+        match fault.action {
+            Action::Stop => self.hosts[target].node = None,
+            Action::Restart => self.start(target, observer),
+            Action::Step => {
+                self.hosts[target].oscillator.adjust(self.now, Adjustment::Step(fault.by))
+            }
+            Action::Reset => {
+                self.hosts[target].oscillator.adjust(self.now, Adjustment::Step(fault.by));
+                self.tell(target, observer, |node, now| node.handle_clock_jump(now));
+            }
+            Action::LoseSource => self.hosts[target].has_source = false,
+            Action::RegainSource => self.hosts[target].has_source = true,
+            Action::Cut => self.links[target].is_cut = true,
+            Action::Down => self.set_carrier(target, Carrier::Down, observer),
+            Action::Block => self.set_carrier(target, Carrier::Blocked, observer),
+            Action::Up => self.set_carrier(target, Carrier::Forwarding, observer),
+        }
+    }
+
+    fn set_carrier(&mut self, link: usize, carrier: Carrier, observer: &mut dyn Observer) {
+        (self.links[link].carrier, self.links[link].is_cut) = (carrier, carrier == Carrier::Down);
+        for direction in [Direction::Down, Direction::Up] {
+            let (node, port) = self.scenario.topology.inlet(link, direction);
+            self.attach(node, port, observer);
+        }
+    }
+
+    /// Tells a node how one of its links stands.
+    pub(super) fn attach(&mut self, index: usize, port: usize, observer: &mut dyn Observer) {
+        let carrier = self.links[self.scenario.topology.outlet(index, port).0].carrier;
+        let is_hardware = self.hosts[index].oscillator.model.stack_jitter().0 == Span::ZERO;
+        let attachment = Attachment::new(super::build::mac(index, port), carrier, is_hardware);
+        self.tell(index, observer, |node, now| node.handle_attachment(now, port, attachment));
+    }
+
+    /// Does what chrony does with a GNSS receiver: keeps the host's clock right, and reports.
+    pub(super) fn keep_source(&mut self, index: usize, observer: &mut dyn Observer) {
+        self.queue.push(self.now + REPORT_INTERVAL, Happening::Source(index));
+        let (right, host) = (self.scenario.true_time(self.now), &mut self.hosts[index]);
+        if !host.has_source {
+            return;
+        }
+        let wrong_by = self.scenario.utc().master(host.oscillator.wall(self.now), right) - right;
+        let gain = host.oscillator.local(self.now + REPORT_INTERVAL)
+            - host.oscillator.local(self.now)
+            - REPORT_INTERVAL;
+        let frequency = -(gain + wrong_by).as_secs_f64() / (REPORT_INTERVAL + gain).as_secs_f64();
+        host.oscillator.adjust(self.now, Adjustment::Frequency(frequency));
+        let report =
+            SourceReport::new(host.oscillator.model.source_error().0 + wrong_by.abs(), true, GNSS);
+        self.tell(index, observer, |node, now| node.handle_source_report(now, report));
+    }
+}
