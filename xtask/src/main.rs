@@ -1,7 +1,11 @@
 //! The project's own chores.
 
+mod captures;
 mod interop;
+mod running;
 mod simulations;
+mod site;
+mod vm;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,8 +18,27 @@ use clap::Parser;
 enum Task {
     /// Run rustfmt, clippy and the compiler's and rustdoc's checks, with warnings as errors
     Lint,
-    /// Check the daemons against tshark and ptp4l, in a private network
-    Interop,
+    /// Check the daemons against linuxptp, ptpd, chrony and tshark, in private networks
+    Interop {
+        /// Run only the cases with this in their name
+        #[arg(default_value = "")]
+        filter: String,
+    },
+    #[command(hide = true)]
+    InteropCase { name: String },
+    /// Steer real clocks, in an emulated machine with Debian's kernel
+    Vm {
+        /// The kernel's package
+        #[arg(long, default_value = "linux-image-amd64")]
+        kernel: String,
+    },
+    #[command(hide = true)]
+    VmGuest,
+    /// Check that every PTP message of these captures parses as tshark shows it, and encodes again
+    Captures {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
     /// Run the long scenarios of configs/scenarios/long
     Scenarios,
     /// Test the guarantees on random networks under random attacks
@@ -32,7 +55,11 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Lint => lint(),
-        Task::Interop => interop::run(),
+        Task::Interop { filter } => interop::run(&filter),
+        Task::InteropCase { name } => interop::run_case(&name),
+        Task::Vm { kernel } => vm::run(&kernel),
+        Task::VmGuest => vm::guest::run(),
+        Task::Captures { files } => captures::run(&files),
         Task::Scenarios => simulations::long_scenarios(),
         Task::Random { runs, first } => simulations::random(first..first.saturating_add(runs)),
     }

@@ -20,7 +20,7 @@ use self::server::Server;
 pub(crate) use self::source::Reference;
 use self::source::Source;
 pub use self::source::SourceReport;
-use self::timescale::{CALIBRATION, MAX_LAG};
+use self::timescale::MAX_LAG;
 use crate::context::Context;
 use crate::estimate::Line;
 use crate::port::Port;
@@ -60,8 +60,6 @@ pub(crate) struct Grandmaster {
     quality: Quality,
     damper: Damper,
     review_due: Instant<Local>,
-    /// The host's clock has been compared with the oscillator by then.
-    calibrated: Instant<Local>,
     /// Since when it has had ports to serve, and has waited for a time to serve there.
     learning_since: Option<Instant<Local>>,
     /// The source could not be read the last time, because of a leap second.
@@ -79,7 +77,6 @@ impl Grandmaster {
             quality: Quality::FREE,
             damper: Damper::default(),
             review_due: cx.local(),
-            calibrated: cx.local() + CALIBRATION,
             learning_since: None,
             is_leaping: false,
         }
@@ -116,7 +113,6 @@ impl Grandmaster {
     pub(crate) fn forget_clock(&mut self, cx: &mut Context) {
         self.source.forget_clock(cx.now);
         self.follower.forget_clock(cx);
-        self.calibrated = cx.local() + CALIBRATION;
         self.server = self.server.take().filter(|_| self.is_serving()).map(|old| {
             let time = old.timescale.line(cx.local());
             Server::new(cx, time)
@@ -140,7 +136,7 @@ impl Grandmaster {
     pub(crate) fn review(&mut self, cx: &mut Context, directory: &Directory) {
         let reading = self.source.read(cx.now, &cx.settings);
         let was_leaping = std::mem::replace(&mut self.is_leaping, reading.is_none());
-        if cx.local() >= self.calibrated && self.is_serving() {
+        if self.is_serving() {
             self.follow(cx, reading, was_leaping);
         }
         self.assess(cx, reading);
@@ -176,6 +172,9 @@ impl Grandmaster {
         let Some(server) = &mut self.server else { return };
         let served = server.timescale.line(cx.local());
         let mut target = reading.unwrap_or(served);
+        if !self.source.knows_its_rate() {
+            target.rate = served.rate;
+        }
         if was_leaping
             && !self.source.has_been_heard()
             && (target.time - served.time).abs() > MAX_LAG
@@ -186,7 +185,9 @@ impl Grandmaster {
         }
         if !server.timescale.follow(target, &cx.settings) {
             self.source.drop_carried();
-            *server = Server::new(cx, self.source.read(cx.now, &cx.settings).unwrap_or(target));
+            let time =
+                self.source.read(cx.now, &cx.settings).filter(|_| self.source.knows_its_rate());
+            *server = Server::new(cx, time.unwrap_or(target));
         }
     }
 
@@ -201,7 +202,7 @@ impl Grandmaster {
             self.is_following && has_predecessor && !self.follower.is_settled();
         let awaits_source =
             matches!(cx.settings.source, TimeSource::Ptp(_)) && !self.source.has_been_heard();
-        if now < self.calibrated || is_patient && (awaits_predecessor || awaits_source) {
+        if is_patient && (awaits_predecessor || awaits_source || !self.source.knows_its_rate()) {
             return false;
         }
         let held = self.follower.held().map(|held| Line { since: now, time: held.at(now), ..held });

@@ -117,6 +117,12 @@ impl Source {
         self.reference.is_some()
     }
 
+    /// Whether the rate of a reading means anything yet.
+    pub(super) fn knows_its_rate(&self) -> bool {
+        self.host_rate.is_known()
+            || self.reference.is_some_and(|reference| reference.time.is_some())
+    }
+
     /// The oscillator has changed, so its rate against the host's clock is measured anew.
     pub(super) fn forget_clock(&mut self, now: Reading) {
         self.host_rate = SourceRate::new(now);

@@ -12,12 +12,13 @@ use vouchtime_wire::{Instant, Local, Master, Reading, Span};
 use crate::Settings;
 use crate::estimate::{Line, median, remember};
 
-/// The source's rate is first measured over this long,
+/// The source's rate is first measured over at least this long, and then over at least this,
 pub(super) const CALIBRATION: Span = Span::millis(250);
-/// and then over longer, until reading the clocks puts it off by no more than this,
+const BASELINE: Span = Span::millis(900);
+/// and longer where reading the clocks would otherwise put it off by more than this,
 const PRECISION: f64 = 2e-6;
-/// within these limits.
-const BASELINES: [Span; 2] = [Span::millis(900), Span::secs(8)];
+/// but never over more than this.
+const LONGEST_BASELINE: Span = Span::secs(10);
 /// The furthest that the timescale may fall from its source.
 pub(super) const MAX_LAG: Span = Span::millis(1);
 /// A small lag is made up over about this many seconds.
@@ -29,30 +30,32 @@ const SLOPES: usize = 5;
 /// The source's rate against the oscillator.
 pub(super) struct SourceRate {
     anchor: Reading,
-    baseline: Span,
     slopes: VecDeque<f64>,
 }
 
 impl SourceRate {
     pub(super) fn new(now: Reading) -> Self {
-        Self { anchor: now, baseline: CALIBRATION, slopes: VecDeque::new() }
+        Self { anchor: now, slopes: VecDeque::new() }
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        !self.slopes.is_empty()
     }
 
     /// The rate, after taking in `now`. A slope beyond the tolerance holds a step, and is ignored.
     pub(super) fn measure(&mut self, now: Reading, tolerance: f64) -> f64 {
         let elapsed = now.local - self.anchor.local;
-        if elapsed >= self.baseline {
+        let least = if self.is_known() { BASELINE } else { CALIBRATION };
+        if !self.is_known() && now.error * 4 < self.anchor.error {
+            // The first readings of a hardware clock are the worst.
+            self.anchor = now;
+        } else if elapsed >= (now.error * 2).times(1.0 / PRECISION).clamp(least, LONGEST_BASELINE) {
             let slope =
                 (now.wall - self.anchor.wall - elapsed).as_secs_f64() / elapsed.as_secs_f64();
-            let wanted = (now.error * 2).times(1.0 / PRECISION).clamp(BASELINES[0], BASELINES[1]);
             if slope.abs() <= tolerance {
-                if self.slopes.len() == 1 && self.baseline < wanted {
-                    // Each of the first is twice as good as all before it.
-                    self.slopes.clear();
-                }
                 remember(&mut self.slopes, SLOPES, slope);
             }
-            (self.anchor, self.baseline) = (now, wanted.min(self.baseline * 2));
+            self.anchor = now;
         }
         median(self.slopes.iter().copied()).unwrap_or(0.0)
     }

@@ -286,7 +286,7 @@ impl Simulation {
             match (lateness, Input::Timestamp(token, sent)) {
                 (Some(Span::ZERO), input) => self.deliver(from.node, input),
                 (Some(late), input) => {
-                    drop(self.queue.push(self.now + late, Happening::Input(from, input)))
+                    self.queue.push(self.now + late, Happening::Input(from, input));
                 }
                 (None, _) => {}
             }

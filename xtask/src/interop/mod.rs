@@ -1,0 +1,131 @@
+//! Our daemons against other people's programs. A tool that is missing is a failure.
+
+mod chrony;
+mod kernel;
+mod linuxptp;
+mod wireshark;
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use vouchtime_linux::lab;
+
+use crate::{cargo, output_of, succeed};
+
+/// The cases mostly wait.
+const AT_ONCE: usize = 5;
+/// All nodes read one clock, so the right offset is known. A clock that added nothing for its
+/// residence, or a UTC offset gone wrong, is beyond this.
+const MAX_ERROR_NS: i64 = 25_000;
+
+/// It returns what it has shown.
+type Case = (String, Box<dyn Fn() -> Result<String>>);
+
+fn cases() -> Vec<Case> {
+    let named: [(&str, fn() -> Result<String>); 11] = [
+        ("tshark-demo", wireshark::decodes_the_demo),
+        ("tshark-c37.238-2011", || wireshark::decodes_the_power_tlvs(2011)),
+        ("tshark-c37.238-2017", || wireshark::decodes_the_power_tlvs(2017)),
+        ("ptp4l-behind-signed", linuxptp::follows_a_signed_chain),
+        ("ptp4l-before-monitor", linuxptp::leads_a_monitoring_chain),
+        ("ptp4l-as-source", linuxptp::is_a_grandmasters_source),
+        ("pmc", linuxptp::pmc_reads_every_role),
+        ("ptpd", linuxptp::ptpd_leads_our_slave),
+        ("chronyd", chrony::takes_our_time_and_is_a_source),
+        ("bridge", kernel::a_bridge_is_followed_and_its_leak_stopped),
+        ("no-transmit-timestamps", kernel::a_clock_is_read_where_nothing_stamps),
+    ];
+    let mut cases: Vec<Case> = named.map(|(name, case)| (name.into(), Box::new(case) as _)).into();
+    for ours in ["grandmaster", "transparent-clock", "slave"] {
+        for mechanism in ["p2p", "e2e"] {
+            for transport in ["l2", "udp4", "udp6"] {
+                let case = move || linuxptp::fills_the_other_roles(ours, mechanism, transport);
+                cases.push((
+                    format!("ptp4l-with-our-{ours}-{mechanism}-{transport}"),
+                    Box::new(case),
+                ));
+            }
+        }
+    }
+    cases
+}
+
+/// Runs every case whose name contains `filter`, each as a process with a network of its own.
+pub(crate) fn run(filter: &str) -> Result<()> {
+    succeed(&mut cargo("build --quiet --locked --bin vouchtime"))?;
+    let names: Vec<String> =
+        cases().into_iter().map(|(name, _)| name).filter(|name| name.contains(filter)).collect();
+    ensure!(!names.is_empty(), "no case has {filter:?} in its name");
+    let (this, queue, failed) = (std::env::current_exe()?, Mutex::new(names.iter()), Mutex::new(0));
+    let work = || {
+        while let Some(name) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+            let output = output_of(lab::command(&this).args(["interop-case", name]));
+            failed
+                .lock()
+                .into_iter()
+                .for_each(|mut failed| *failed += usize::from(output.is_err()));
+            println!(
+                "{name}: {}",
+                output.unwrap_or_else(|error| format!("FAILED: {error:#}")).trim_end()
+            );
+        }
+    };
+    thread::scope(|scope| (0..AT_ONCE).for_each(|_| drop(scope.spawn(work))));
+    let failed = failed.into_inner()?;
+    ensure!(failed == 0, "{failed} of {} cases failed", names.len());
+    Ok(())
+}
+
+pub(crate) fn run_case(name: &str) -> Result<()> {
+    let (_, case) =
+        cases().into_iter().find(|(own, _)| own == name).context("there is no such case")?;
+    lab::enter()?;
+    // The nodes share one namespace, so each other's packets come from local addresses.
+    for (setting, value) in [
+        ("ipv4/conf/all/accept_local", "1"),
+        ("ipv4/conf/all/rp_filter", "0"),
+        ("ipv4/conf/default/rp_filter", "0"),
+        ("ipv6/conf/default/accept_dad", "0"),
+    ] {
+        fs::write(format!("/proc/sys/net/{setting}"), value)?;
+    }
+    ip("link set lo up")?;
+    println!("{}", case()?);
+    Ok(())
+}
+
+/// Another project's program. Debian puts some where an ordinary user's PATH does not look.
+fn tool(name: &str) -> Command {
+    let system = Path::new("/usr/sbin").join(name);
+    let chosen = std::env::var_os(name.to_uppercase()).filter(|_| name == "ptp4l");
+    lab::command(chosen.unwrap_or(if system.exists() { system.into() } else { name.into() }))
+}
+
+fn ip(arguments: &str) -> Result<()> {
+    output_of(tool("ip").args(arguments.split(' '))).map(drop)
+}
+
+/// Makes veth pairs, each with an IPv4 network of its own.
+fn cable(pairs: &[[&str; 2]]) -> Result<()> {
+    for (network, [a, b]) in pairs.iter().enumerate() {
+        ip(&format!("link add name {a} type veth peer name {b}"))?;
+        for (host, end) in [(1, a), (2, b)] {
+            ip(&format!("address add 10.0.{network}.{host}/24 dev {end}"))?;
+            ip(&format!("link set dev {end} up"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Judges a median offset.
+fn near(expected: i64, offset: i64) -> Result<String> {
+    let error = offset - expected;
+    ensure!(
+        error.abs() <= MAX_ERROR_NS,
+        "the median offset is {offset} ns, and should be {expected} ns"
+    );
+    Ok(format!("median error {error} ns"))
+}
