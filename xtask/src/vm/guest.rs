@@ -30,12 +30,11 @@ pub(crate) fn run() -> Result<()> {
         "this steers real clocks: run `cargo xtask vm`"
     );
     for command in [
-        "add a type veth",
-        "set veth0 name b",
-        "add link b name b.5 type vlan id 5",
-        "set a up",
-        "set b up",
-        "set b.5 up",
+        "add name gm type veth",
+        "add link veth0 name veth0.5 type vlan id 5",
+        "set gm up",
+        "set veth0 up",
+        "set veth0.5 up",
         "set eth0 up",
     ] {
         output_of(Command::new("ip").arg("link").args(command.split(' ')))?;
@@ -71,7 +70,7 @@ fn frequency_ppm() -> Result<f64> {
 fn a_grandmaster_sets_the_tai_offset(site: &Site) -> Result<()> {
     output_of(Command::new("date").args(["-s", &format!("@{}", MIDNIGHT - 200_000)]))?;
     for (table, expected) in [("ptp.utc-offset=37", 0), ("grandmaster.leap-table=leaps", 37)] {
-        site.daemon("gm", "a", &format!("clock.steer=auto {table}"))?
+        site.daemon("gm", "gm", &format!("clock.steer=auto {table}"))?
             .line_with(r#""event":"quality""#)?;
         ensure!(tai_offset()? == expected, "with {table} the TAI offset is {}", tai_offset()?);
     }
@@ -84,9 +83,9 @@ fn a_slave_steers_the_system_clock_through_a_leap(site: &Site) -> Result<()> {
     let own = format!(
         "clock.steer=virtual clock.virtual.offset={ahead}s clock.virtual.drift=80ppm grandmaster.leap-table=leaps"
     );
-    let _grandmaster = site.daemon("gm", "a", &format!("ptp.vlan=5 {own} {PATIENT}"))?;
+    let _grandmaster = site.daemon("gm", "gm", &format!("ptp.vlan=5 {own} {PATIENT}"))?;
     let mut slave =
-        site.daemon("pmu1", "b.5", &format!("ptp.vlan=5 clock.steer=auto {PATIENT}"))?;
+        site.daemon("pmu1", "veth0.5", &format!("ptp.vlan=5 clock.steer=auto {PATIENT}"))?;
     slave.line_with(r#""steer":"system""#)?;
     let step = slave.line_with(r#""event":"step""#)?["by_ns"].as_f64().context("no step")? / 1e9;
     ensure!((step - ahead as f64).abs() < 1.0, "the step is {step} s, and should be {ahead} s");
@@ -125,7 +124,7 @@ fn a_slave_steers_the_system_clock_through_a_leap(site: &Site) -> Result<()> {
 }
 
 fn auto_gives_way(site: &Site) -> Result<()> {
-    let start = || site.daemon("pmu1", "b", "clock.steer=auto");
+    let start = || site.daemon("pmu1", "veth0", "clock.steer=auto");
     let mut first = start()?;
     first.line_with(r#""steer":"system""#)?;
     start()?.line_with("another vouchtime-slave is running")?;
