@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::path::Path;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use vouchtime_auth::{Bls, Blst};
+use vouchtime_auth::{Bls, Blst, Limits};
 use vouchtime_sim::{Observer, START, Scenario, Simulation};
 use vouchtime_wire::{Body, Frame, Instant, Message, MessageType, Span, Wall};
 
@@ -41,7 +41,9 @@ fn chains(criterion: &mut Criterion) {
         let all_but_the_aggregate = || {
             let sync = verifier.sync(sync, &session).unwrap();
             let sealed = verifier.follow_up(&Message::decode(black_box(&bytes)).unwrap()).unwrap();
-            verifier.chain(&sealed, &sync, Instant::at(START), Span::millis(10)).unwrap()
+            verifier
+                .chain(&sealed, &sync, Instant::at(START), Limits::new(Span::millis(10), None))
+                .unwrap()
         };
         let checked = all_but_the_aggregate();
         group.bench_function(BenchmarkId::new("sync-seal-and-rules", hops), |bencher| {

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::thread;
 
 use serde_json::Value;
+use vouchtime_clock::Mode;
 use vouchtime_sim::attack::Attack;
 
 use crate::harness::*;
@@ -49,9 +50,9 @@ impl Attacked {
     }
 }
 
-fn check(attack: Attack) {
-    let run = Attacked::run(attack, "");
-    match attack.reason() {
+fn check((mode, attack): (Mode, Attack)) {
+    let run = Attacked::run(attack, &format!("--mode {mode}"));
+    match attack.reason(mode) {
         Some(reason) => assert!(
             !run.refusals(reason.as_str()).is_empty(),
             "{attack}: {:?}",
@@ -80,9 +81,14 @@ fn check(attack: Attack) {
 #[test]
 fn each_attack_is_refused_by_name_with_the_clock_unmoved_and_service_returns() {
     // The wrap takes minutes at the fastest rate, so the demo leaves it to the simulator.
-    let attacks =
-        Mutex::new(Attack::ALL.iter().filter(|attack| **attack != Attack::ReplayAfterWrap));
-    let next = || attacks.lock().unwrap().next().copied();
+    let all = Attack::ALL.iter().filter(|attack| **attack != Attack::ReplayAfterWrap);
+    // The simulator runs every attack in every mode; here the others get one of each kind.
+    let others = [Mode::InlineEd25519, Mode::SideChannel].into_iter().flat_map(|mode| {
+        [Attack::OriginTime, Attack::FollowUpCorrection, Attack::HoldSync, Attack::Replay]
+            .map(|attack| (mode, attack))
+    });
+    let attacks = Mutex::new(all.map(|attack| (Mode::InlineBls, *attack)).chain(others));
+    let next = || attacks.lock().unwrap().next();
     thread::scope(|scope| {
         for _ in 0..AT_ONCE {
             scope.spawn(|| std::iter::from_fn(next).for_each(check));

@@ -21,7 +21,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let config = Config::load(&arguments.file, &arguments.set)?;
     let (mut warnings, role) = (config.validate()?, config.role());
-    config.leap_table(&mut Vec::new())?;
+    config.check_other_files()?;
     let verdict = if config.is_template() {
         warnings.push("its key file, roster and authority's key are all missing, so no daemon can start with it here: put it in a node's folder from `vouchtime site init`".into());
         format!("valid settings for a {role}")

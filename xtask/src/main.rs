@@ -12,6 +12,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use vouchtime_clock::Mode;
 
 /// The project's own chores
 #[derive(Parser)]
@@ -49,6 +50,9 @@ enum Task {
         /// The first seed
         #[arg(long, default_value_t = 0)]
         first: u64,
+        /// Only this mode, not each in turn
+        #[arg(long)]
+        mode: Option<Mode>,
     },
 }
 
@@ -61,7 +65,10 @@ fn main() -> Result<()> {
         Task::VmGuest => vm::guest::run(),
         Task::Captures { files } => captures::run(&files),
         Task::Scenarios => simulations::long_scenarios(),
-        Task::Random { runs, first } => simulations::random(first..first.saturating_add(runs)),
+        Task::Random { runs, first, mode } => {
+            let mut modes = Mode::ALL.iter().filter(|own| mode.is_none_or(|mode| mode == **own));
+            modes.try_for_each(|mode| simulations::random(first..first.saturating_add(runs), *mode))
+        }
     }
 }
 

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::{fs, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
+use vouchtime_clock::Mode;
+use vouchtime_sim::attack::Attack;
 use vouchtime_sim::{Outcome, Scenario, Simulation};
 
 use crate::{cargo, root, succeed};
@@ -19,7 +21,21 @@ pub(crate) fn long_scenarios() -> Result<()> {
     paths
         .iter()
         .try_for_each(|path| succeed(cargo("run --quiet --release -- simulate").arg(path)))?;
-    compare_signatures_over_a_wrap()
+    compare_signatures_over_a_wrap()?;
+    [Mode::InlineEd25519, Mode::SideChannel].into_iter().try_for_each(replay_after_a_wrap)
+}
+
+/// `cargo test` runs it in the default mode.
+fn replay_after_a_wrap(mode: Mode) -> Result<()> {
+    let path = root().join("configs/scenarios/sequence-wrap.toml");
+    let reason = Attack::ReplayAfterWrap.reason(mode).context("it has no reason")?;
+    let text = fs::read_to_string(&path)?.replace("\"replayed\"", &format!("\"{reason}\""));
+    let scenario = Scenario::parse(&path, &format!("mode = \"{mode}\"\n{text}"))
+        .map_err(|message| anyhow!(message))?;
+    let failures = Simulation::new(&scenario, 0).run(&mut ()).failures;
+    ensure!(failures.is_empty(), "over a wrap in {mode}: {failures:?}");
+    println!("{mode} refuses a replay after a sequenceId wrap");
+    Ok(())
 }
 
 /// The one attack that is too long for the test of the ideal signatures against the real ones.
@@ -42,17 +58,17 @@ fn compare_signatures_over_a_wrap() -> Result<()> {
 }
 
 /// A run that fails leaves its scenario in `target`, to be run again with `vouchtime simulate`.
-pub(crate) fn random(seeds: Range<u64>) -> Result<()> {
+pub(crate) fn random(seeds: Range<u64>, mode: Mode) -> Result<()> {
     let progress = ProgressBar::new(seeds.end - seeds.start);
     let (seeds, outcomes) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let work = || -> Result<()> {
         while let Some(seed) = seeds.lock().ok().and_then(|mut seeds| seeds.next()) {
-            let text = Scenario::random_text(seed);
+            let text = Scenario::random_text(seed, mode);
             let scenario = Scenario::parse(Path::new("random"), &text)
                 .map_err(|message| anyhow!("seed {seed}: {message}"))?;
             let mut outcome = Simulation::new(&scenario, seed).run(&mut ());
             if !outcome.failures.is_empty() {
-                let path = root().join(format!("target/random-{seed}.toml"));
+                let path = root().join(format!("target/random-{mode}-{seed}.toml"));
                 fs::write(&path, text)?;
                 progress
                     .suspend(|| println!("{}: {}", path.display(), outcome.failures.join("; ")));
@@ -76,7 +92,7 @@ pub(crate) fn random(seeds: Range<u64>) -> Result<()> {
     let total = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>();
     let closest = outcomes.iter().map(|outcome| outcome.closest_to_bound).fold(0.0, f64::max);
     println!(
-        "{} runs, {} verified samples, {} rejections",
+        "{mode}: {} runs, {} verified samples, {} rejections",
         outcomes.len(),
         total(|o| o.verified),
         total(|o| o.rejected)

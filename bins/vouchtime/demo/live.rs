@@ -48,6 +48,7 @@ pub(super) fn run(
         if let Err(forbidden) = lab::cable(&cables).await {
             return Ok(Err(forbidden));
         }
+        lab::set_up("lo", true).await.context("cannot set up the loopback interface")?;
         supervise(arguments, &nodes, taps, capture, view).await.map(Ok)
     })
 }
@@ -120,7 +121,12 @@ fn attacker(
     };
     let insiders =
         (1..=usize::from(arguments.hops)).rev().take(attack.insiders()).map(notary).collect();
-    let knowledge = Knowledge { verifier, insiders, bls: Arc::new(Blst) };
+    let knowledge = Knowledge {
+        verifier,
+        insiders,
+        mode: arguments.mode.signed().unwrap_or_default(),
+        bls: Arc::new(Blst),
+    };
     Ok(Attacker::new(
         attack,
         arguments.amount.map(|amount| amount.0),
@@ -144,7 +150,7 @@ async fn supervise(
         .prefix("vouchtime-demo-")
         .tempdir()
         .context("cannot make a folder for the demo's keys")?;
-    let site = site::create(dir.path(), nodes, None, Span::secs(7 * 86_400))?;
+    let site = site::create(dir.path(), nodes, &site::Layout::default(), Span::secs(7 * 86_400))?;
     let (plans, slave) = (plans(arguments, nodes, dir.path()), nodes.len() - 1);
     // A bad --set is reported once here, and not by every daemon.
     let config = Config::load(&plans[slave].config, &plans[slave].overrides)?;

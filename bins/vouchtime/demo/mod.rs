@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     /// How many transparent clocks stand between the grandmaster and the slave
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=32))]
     hops: u8,
-    /// How statements travel: inline-bls, or off for plain PTP
+    /// How statements travel: inline-bls, inline-ed25519, side-channel, or off for plain PTP
     #[arg(long, default_value_t)]
     mode: Mode,
     /// Attack the slave's link for part of the run; --help lists the attacks
@@ -101,6 +101,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut view = View::new(arguments);
     let obstacle = match arguments.attack() {
         Some(Attack::ReplayAfterWrap) => Some("a sequenceId takes hours to wrap".into()),
+        Some(attack) if arguments.mode == Mode::SideChannel && attack.needs_statements() => {
+            Some("the demo's attacker cannot reach the second network".into())
+        }
         _ => match lab::enter() {
             Ok(()) => live::run(arguments, &mut capture, &mut view)?.err(),
             Err(forbidden) => Some(forbidden),

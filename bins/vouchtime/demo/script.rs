@@ -54,8 +54,10 @@ impl<'a> Script<'a> {
                 self.stage = Stage::Attacking { since, until: since + length };
             }
             (Stage::Attacking { since, until }, Some((attack, tap))) => {
-                let refused =
-                    attack.reason().and_then(|reason| view.first_refused(reason)).filter(|_| quick);
+                let refused = attack
+                    .reason(self.arguments.mode.signed().unwrap_or_default())
+                    .and_then(|reason| view.first_refused(reason))
+                    .filter(|_| quick);
                 if now >= refused.map_or(until, |at| until.min(at + QUICK_LINGER)) {
                     tap.schedule(since..now).await?;
                     view.attack(now.min(until), attack, false)?;

@@ -30,8 +30,9 @@ pub(super) fn run(arguments: &Arguments, capture: Option<Capture>, view: &mut Vi
             _ => (arguments.duration.0, start..start + length, LOG_SYNC_INTERVAL, "real"),
         };
     let mut text = format!(
-        "hops = {}\nduration = \"{}ns\"\nsignatures = \"{}\"\n[settings]\nlisten = \"0s\"\nlog-sync-interval = {log_sync_interval}\n{}\n",
+        "hops = {}\nmode = \"{}\"\nduration = \"{}ns\"\nsignatures = \"{}\"\n[settings]\nlisten = \"0s\"\nlog-sync-interval = {log_sync_interval}\n{}\n",
         arguments.hops,
+        arguments.mode.signed().unwrap_or_default(),
         duration.as_nanos(),
         if arguments.mode == Mode::Off { "off" } else { signatures },
         arguments.pinned_path().unwrap_or_default(),

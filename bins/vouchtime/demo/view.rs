@@ -162,7 +162,7 @@ impl View {
                 &hop.name,
                 &Span::nanos(hop.link_delay_ns),
                 &Span::nanos(hop.residence_ns),
-                &Span::nanos(hop.bound_ns),
+                &hop.bound_ns.map_or("none".into(), |bound| Span::nanos(bound).to_string()),
             ])?;
         }
         row([

@@ -1,5 +1,6 @@
 //! `vouchtime site init`.
 
+mod addresses;
 mod chain;
 
 use std::collections::HashSet;
@@ -32,6 +33,16 @@ pub(crate) struct Init {
     /// A slave; repeat for more
     #[arg(long, value_name = "NAME")]
     slave: Vec<Name>,
+    #[command(flatten)]
+    layout: Layout,
+    /// How long the keys are valid
+    #[arg(long, value_name = "TIME", default_value = "10years")]
+    valid_for: Length<SECOND>,
+}
+
+/// Where the nodes are on the networks.
+#[derive(Default, clap::Args)]
+pub(crate) struct Layout {
     /// Write ports for nodes that are all on one ordinary switch, with one interface each. The time
     /// passes the transparent clocks in the order given
     #[arg(long)]
@@ -39,9 +50,10 @@ pub(crate) struct Init {
     /// With --chain, use this node's own MAC address, in place of one made up for it; repeat for more
     #[arg(long, value_name = "NAME=MAC", requires = "chain")]
     mac: Vec<OwnAddress>,
-    /// How long the keys are valid
-    #[arg(long, value_name = "TIME", default_value = "10years")]
-    valid_for: Length<SECOND>,
+    /// A node's IP address on the second network, perhaps with a port; repeat for more. Without
+    /// any, all get loopback addresses, which work on one host
+    #[arg(long, value_name = "NAME=IP")]
+    address: Vec<addresses::Given>,
 }
 
 pub(crate) fn init(arguments: &Init) -> Result<()> {
@@ -54,15 +66,18 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
         .iter()
         .flat_map(|(names, role)| names.iter().map(|name| (name.clone(), *role)))
         .collect();
-    for OwnAddress(name, _) in &arguments.mac {
+    let layout = &arguments.layout;
+    for name in
+        layout.mac.iter().map(|own| &own.0).chain(layout.address.iter().map(|given| &given.0))
+    {
         ensure!(
             nodes.iter().any(|(node, _)| node == name),
-            "--mac names {name}, which is not a node of this site"
+            "{name} is given an address, but is not a node of this site"
         );
     }
-    ensure!(!arguments.chain || !arguments.slave.is_empty(), "a chain needs a --slave to end at");
-    let chain = arguments.chain.then_some(&arguments.mac[..]);
-    let site = create(&arguments.dir, &nodes, chain, arguments.valid_for.0)?;
+    ensure!(!layout.chain || !arguments.slave.is_empty(), "a chain needs a --slave to end at");
+    addresses::check(&nodes, &layout.address)?;
+    let site = create(&arguments.dir, &nodes, layout, arguments.valid_for.0)?;
 
     let (dir, mut out) = (printable(&arguments.dir.to_string_lossy()), io::stdout().lock());
     writeln!(
@@ -71,7 +86,7 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
         site.roster.site()
     )?;
     for (name, role) in &nodes {
-        let ports = if *role == Role::TransparentClock && !arguments.chain {
+        let ports = if *role == Role::TransparentClock && !layout.chain {
             "-i eth0 -i eth1"
         } else {
             "-i eth0"
@@ -84,12 +99,11 @@ pub(crate) fn init(arguments: &Init) -> Result<()> {
     )?)
 }
 
-/// Writes a new site into `dir`. Nothing that is there already is touched. With `chain` its
-/// nodes share one switch.
+/// Writes a new site into `dir`. Nothing that is there already is touched.
 pub(crate) fn create(
     dir: &Path,
     nodes: &[(Name, Role)],
-    chain: Option<&[OwnAddress]>,
+    layout: &Layout,
     valid_for: Span,
 ) -> Result<Site> {
     let entries = || {
@@ -120,7 +134,7 @@ pub(crate) fn create(
         // Staged, so that a full disk leaves no half of a site.
         fs::create_dir_all(dir)?;
         let staging = tempfile::tempdir_in(dir)?;
-        write(staging.path(), &site, nodes, chain.map(|own| chain::ports(&site, own)))?;
+        write(staging.path(), &site, nodes, layout)?;
         // This fails if another `site init` got there first, which the renames would not.
         site.authority.store(&dir.join(AUTHORITY_SECRET))?;
         entries()
@@ -132,13 +146,9 @@ pub(crate) fn create(
     Ok(site)
 }
 
-fn write(
-    dir: &Path,
-    site: &Site,
-    nodes: &[(Name, Role)],
-    ports: Option<Vec<String>>,
-) -> io::Result<()> {
-    let roster = site.roster.to_toml();
+fn write(dir: &Path, site: &Site, nodes: &[(Name, Role)], layout: &Layout) -> io::Result<()> {
+    let (roster, ports) =
+        (site.roster.to_toml(), layout.chain.then(|| chain::ports(site, &layout.mac)));
     let write_public = |folder: &Path| {
         files::create(&folder.join(ROSTER_FILE), 0o644, &roster)?;
         site.authority.public().store(&folder.join(AUTHORITY_FILE))
@@ -154,7 +164,11 @@ fn write(
         let config =
             ports.as_ref().map_or(config.into(), |ports| chain::with_ports(config, &ports[index]));
         fs::create_dir(&folder)?;
-        files::create(&folder.join(CONFIG_FILE), 0o644, &config)?;
+        files::create(
+            &folder.join(CONFIG_FILE),
+            0o644,
+            &(config + &addresses::table(site, name, &layout.address)),
+        )?;
         keys.store(&folder.join(KEY_FILE))?;
         write_public(&folder)?;
     }

@@ -1,21 +1,51 @@
-//! The rules for a whole chain, short of the pairing check.
+//! The rules for a whole chain, short of the signatures inside it.
 
 use std::sync::Arc;
 
-use vouchtime_wire::record::{Chain, Hop};
-use vouchtime_wire::{Correction, Instant, Master, Span};
+use vouchtime_wire::record::{Chain, Hop, Signature};
+use vouchtime_wire::{Correction, Instant, Master, Message, Span};
 
 use crate::{
-    Blame, Claim, Member, Reason, Rejection, Role, Sealed, SignedSync, Signer, Trail, Verifier,
+    Blame, Bls, Claim, Member, Reason, Rejection, Role, Sealed, SignedSync, Signer, Trail,
+    Verifier, keys,
 };
 
 /// The most transparent clocks that a chain may hold.
 pub const MAX_HOPS: usize = 16;
+/// The most whose records and Ed25519 signatures fit one frame.
+pub const MAX_ED25519_HOPS: usize = 10;
 /// The longest residence that a clock may sign. It is part of the protocol, not a setting, so that
 /// a clock that signs more is at fault whatever its configuration.
 pub const MAX_RESIDENCE: Span = Span::millis(500);
 
-/// A chain that meets every rule, if its aggregate covers `claims`.
+/// What a receiver puts up with.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The longest delay of one link.
+    pub link_delay: Span,
+    /// The most that switches which cannot sign may add on one link. Absent if there may be none.
+    pub unvouched: Option<Span>,
+}
+
+impl Limits {
+    /// These two.
+    pub fn new(link_delay: Span, unvouched: Option<Span>) -> Self {
+        Self { link_delay, unvouched }
+    }
+}
+
+/// What shows that a chain's claims were signed.
+#[derive(Clone, Debug)]
+pub(crate) enum Evidence {
+    Aggregate,
+    /// One for each claim but the last, which is the seal that has held already.
+    Seals(Vec<Signature>),
+    /// Each statement came by itself, and has held already.
+    Witnessed,
+}
+
+/// A chain that meets every rule, if it also [`holds`](Self::holds).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CheckedChain {
@@ -27,11 +57,28 @@ pub struct CheckedChain {
     pub trail: Trail,
     /// When the Sync left the sealer, on the grandmaster's timescale.
     pub departure: Instant<Master>,
-    /// How wrong `departure` can be if every signer is honest.
-    pub bound: Span,
+    /// How wrong `departure` can be if every signer is honest. Absent once a link was unsigned.
+    pub bound: Option<Span>,
+    pub(crate) evidence: Evidence,
 }
 
 impl CheckedChain {
+    /// Whether every clock signed its part. This is the slow step.
+    pub fn holds(&self, bls: &dyn Bls) -> bool {
+        match &self.evidence {
+            Evidence::Aggregate => bls.verify(&self.claims, &self.chain.aggregate),
+            Evidence::Seals(signatures) => {
+                self.claims.iter().zip(signatures).all(|(claim, signature)| {
+                    claim
+                        .signer
+                        .ed25519_key()
+                        .is_some_and(|key| keys::ed25519_holds(key, &claim.statement, signature))
+                })
+            }
+            Evidence::Witnessed => true,
+        }
+    }
+
     /// The clock that originated the time.
     pub fn grandmaster(&self) -> &Arc<Member> {
         &self.claims[0].signer
@@ -66,7 +113,7 @@ impl Verifier {
         sealed: &Sealed,
         sync: &SignedSync,
         time: Instant<Master>,
-        max_link_delay: Span,
+        limits: Limits,
     ) -> Result<CheckedChain, Rejection> {
         let chain = &sealed.chain;
         let sealer = || sealed.sealer.name.clone();
@@ -94,7 +141,7 @@ impl Verifier {
             sealed.origin_time.instant().ok_or_else(|| upstream(Reason::Malformed))?;
         let mut sum = within(chain.origin.correction, Span::ZERO, MAX_RESIDENCE)
             .ok_or_else(|| upstream(Reason::CorrectionLimit))?;
-        let mut bound = Span::ZERO;
+        let (mut bound, mut sums) = (Some(Span::ZERO), Vec::new());
         let (statement, mut trail) = sync.origin_statement(&self.scope, chain, sealed.origin_time);
         let mut claims = vec![Claim { signer: grandmaster, statement }];
         for hop in &chain.hops {
@@ -103,7 +150,7 @@ impl Verifier {
             if claims.iter().any(|claim| claim.signer.signer.clock == signer.clock) {
                 return Err(upstream(Reason::RepeatedSigner));
             }
-            let (share, hop_bound) = share(hop, bound, max_link_delay).map_err(|reason| {
+            let (share, hop_bound) = share(hop, bound, limits).map_err(|reason| {
                 let is_own = claims.len() == chain.hops.len() && reason == Reason::CorrectionLimit;
                 if is_own {
                     Rejection { reason, blame: Blame::Node(sealer()) }
@@ -111,6 +158,7 @@ impl Verifier {
                     upstream(reason)
                 }
             })?;
+            sums.push(sum);
             (sum, bound) = (sum + share, hop_bound);
             let (statement, next) = self.scope.hop(&trail, hop);
             claims.push(Claim { signer: member, statement });
@@ -119,13 +167,40 @@ impl Verifier {
         if sealed.seal.correction.span() != Some(sum) {
             return Err(upstream(Reason::CorrectionSum));
         }
+        let evidence = match &sealed.envelope {
+            Some(envelope) => self.restate_as_seals(envelope, chain, &sums, &mut claims),
+            None => Evidence::Aggregate,
+        };
         Ok(CheckedChain {
+            evidence,
             chain: chain.clone(),
             claims,
             trail,
             departure: origin_time + sum,
             bound,
         })
+    }
+
+    /// With Ed25519, what each earlier clock signed is the Follow_Up as it sent it. `sums` are the
+    /// corrections that those had.
+    fn restate_as_seals(
+        &self,
+        envelope: &Message,
+        chain: &Chain,
+        sums: &[Span],
+        claims: &mut [Claim],
+    ) -> Evidence {
+        let mut earlier = envelope.clone();
+        let ports =
+            [envelope.header.source].into_iter().chain(chain.hops.iter().map(|hop| hop.egress));
+        for (count, (egress, (kept, sum))) in ports.zip(chain.seals.iter().zip(sums)).enumerate() {
+            let (hops, seals) = (chain.hops[..count].into(), chain.seals[..count].into());
+            earlier.set_record(self.scope.site.tag(), &Chain { hops, seals, ..*chain });
+            let signer = claims[count].signer.signer;
+            let seal = kept.restore(egress, signer.generation, (*sum).into());
+            claims[count].statement = self.scope.message(signer, &earlier, seal);
+        }
+        Evidence::Seals(chain.seals.iter().map(|kept| kept.signature).collect())
     }
 
     fn in_date(
@@ -143,19 +218,25 @@ impl Verifier {
 ///
 /// `CorrectionLimit` is kept for what no honest clock signs. A link delay beyond our limit may be
 /// within the hop's own, and so has a reason that does not accuse it.
-fn share(hop: &Hop, bound_before: Span, max_link_delay: Span) -> Result<(Span, Span), Reason> {
-    let bound = hop
-        .bound
-        .span()
-        .filter(|_| hop.unvouched == Correction::ZERO)
-        .ok_or(Reason::UnsignedHop)?;
+fn share(
+    hop: &Hop,
+    bound_before: Option<Span>,
+    limits: Limits,
+) -> Result<(Span, Option<Span>), Reason> {
+    let (bound, max_link_delay) = (hop.bound.span(), limits.link_delay);
+    let unvouched = match (bound, limits.unvouched) {
+        (Some(_), _) if hop.unvouched == Correction::ZERO => Span::ZERO,
+        (None, Some(most)) => within(hop.unvouched, -most, most).ok_or(Reason::UnvouchedLimit)?,
+        _ => return Err(Reason::UnsignedHop),
+    };
+    let has_fallen = bound.is_some_and(|bound| bound_before.is_none_or(|before| bound < before));
     let residence = within(hop.residence, Span::ZERO, MAX_RESIDENCE)
-        .filter(|_| bound >= bound_before)
+        .filter(|_| !has_fallen)
         .ok_or(Reason::CorrectionLimit)?;
     // The hop applied the limit in its own seconds and signed in the grandmaster's.
     let limit = max_link_delay + max_link_delay / 1000;
     let link_delay = within(hop.link_delay, -limit, limit).ok_or(Reason::LinkDelay)?;
-    Ok((residence + link_delay, bound))
+    Ok((residence + link_delay + unvouched, bound))
 }
 
 fn within(correction: Correction, least: Span, most: Span) -> Option<Span> {

@@ -3,8 +3,10 @@
 //! A [`Notary`] signs and a [`Verifier`] checks. Both are stateless. Whatever needs memory or a
 //! clock (replay, pairing, delay) belongs to `vouchtime-clock`.
 
+mod association;
 mod bls;
 mod chain;
+mod cookie;
 pub mod files;
 mod keys;
 mod member;
@@ -14,9 +16,12 @@ mod roster;
 mod site;
 mod statement;
 mod verifier;
+mod witness;
 
+pub use association::Association;
 pub use bls::{Bls, Blst, Claim};
-pub use chain::{CheckedChain, MAX_HOPS, MAX_RESIDENCE};
+pub use chain::{CheckedChain, Limits, MAX_ED25519_HOPS, MAX_HOPS, MAX_RESIDENCE};
+pub use cookie::CookieKey;
 pub use keys::{AuthorityKey, AuthorityPublicKey, NodeKeys, PublicKeys};
 pub use member::{Member, Name, NameError, Role, Signer};
 pub use notary::{Notary, SessionKey};
@@ -25,3 +30,4 @@ pub use roster::{MAX_MEMBERS, Roster, RosterError, SiteId};
 pub use site::Site;
 pub use statement::{Scope, Trail};
 pub use verifier::{Sealed, SignedSync, VerifiedSession, Verifier};
+pub use witness::Witnessed;

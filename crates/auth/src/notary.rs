@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ed25519_dalek::{Signer as _, SigningKey};
 use rand::CryptoRng;
 use vouchtime_wire::record::{
-    AnnounceProof, Chain, PeerDelayProof, ProbeReply, Seal, Session, SyncProof,
+    AnnounceProof, Chain, PeerDelayProof, ProbeReply, Registration, Seal, Session, SyncProof,
+    Witness,
 };
 use vouchtime_wire::{Message, Timestamp};
 
@@ -49,6 +50,16 @@ impl Notary {
     /// Seals a Follow_Up.
     pub fn seal(&self, follow_up: &mut Message, seal: Seal) {
         sign(&self.scope, self.signer, &self.keys.ed25519, follow_up, seal);
+    }
+
+    /// Signs a statement for the second network.
+    pub fn sign_witness(&self, signaling: &mut Message, witness: Witness) {
+        sign(&self.scope, self.signer, &self.keys.ed25519, signaling, witness);
+    }
+
+    /// Signs a request for such statements.
+    pub fn sign_registration(&self, signaling: &mut Message, request: Registration) {
+        sign(&self.scope, self.signer, &self.keys.ed25519, signaling, request);
     }
 
     /// Signs a Pdelay_Resp_Follow_Up.

@@ -31,6 +31,8 @@ reasons! {
     Unsigned => "unsigned": "The message carries no signature.",
     OtherSite => "other-site": "The message is signed for another site.",
     WrongVlan => "wrong-vlan": "The message is tagged for another VLAN than ptp.vlan.",
+    WrongMode => "wrong-mode": "The message is signed in another security.mode than ours.",
+    NoAuthentication => "no-authentication": "The message has no AUTHENTICATION TLV.",
     WrongDomain => "wrong-domain": "The only grandmasters heard are in another domain than ptp.domain.",
     DelayMechanism => "delay-mechanism": "The other end does not use our ptp.delay-mechanism.",
     ForeignGrandmaster => "foreign-grandmaster": "A grandmaster that is not in the roster announces itself.",
@@ -41,7 +43,7 @@ reasons! {
     WrongRole => "wrong-role": "A signer does not have the role that it speaks in.",
     OutOfDate => "out-of-date": "A signer's key is not valid at the grandmaster's time.",
     RepeatedSigner => "repeated-signer": "A clock is in the chain twice.",
-    TooManyHops => "too-many-hops": "The chain has more than 16 transparent clocks.",
+    TooManyHops => "too-many-hops": "The chain has more than 16 transparent clocks, or than the 10 that fit inline-ed25519.",
 
     // A signature does not hold.
     BadSession => "bad-session": "The grandmaster's signature on a session key does not hold.",
@@ -50,13 +52,16 @@ reasons! {
     BadSeal => "bad-seal": "The sender's seal on a Follow_Up does not hold.",
     BadAggregate => "bad-aggregate": "The signatures of the origin and the hops do not hold.",
     BadPeerDelay => "bad-peer-delay": "A peer-delay response's signature does not hold.",
+    BadStatement => "bad-statement": "A signature on the second network does not hold.",
+    BadAuthentication => "bad-authentication": "An AUTHENTICATION TLV does not hold.",
     BadProbe => "bad-probe": "A probe reply's signature does not hold.",
 
     // The signatures hold, but what they cover does not add up.
     CorrectionAltered => "correction-altered": "A correctionField was changed on the link.",
     CorrectionSum => "correction-sum": "The hops' shares do not add up to the correctionField.",
     CorrectionLimit => "correction-limit": "A share of the correction is beyond its limit.",
-    UnsignedHop => "unsigned-hop": "The chain passed a switch that did not sign.",
+    UnsignedHop => "unsigned-hop": "The time passed a switch that did not sign, which security.unsigned-hops=allow would permit.",
+    UnvouchedLimit => "unvouched-limit": "Switches that did not sign added more than security.max-unvouched.",
     WrongSealer => "wrong-sealer": "The chain does not end at the port that sealed it.",
     SyncMismatch => "sync-mismatch": "A Follow_Up belongs to another Sync than the one received.",
     ConflictingFollowUp => "conflicting-follow-up": "A port sealed two Follow_Ups for one Sync.",
@@ -89,6 +94,7 @@ reasons! {
 
     // Something never came.
     NoFollowUp => "no-follow-up": "A Sync's Follow_Up never came.",
+    NoStatement => "no-statement": "A clock's statement never came over the second network.",
     NoAnnounce => "no-announce": "Syncs arrive from a grandmaster whose Announces do not.",
     NoPeerDelay => "no-peer-delay": "No neighbour answers peer delay.",
     SeveralPeers => "several-peers": "More than one device answers peer delay, so no delay is used.",

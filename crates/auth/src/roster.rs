@@ -176,8 +176,16 @@ impl Roster {
 
     /// Whether any entry has this identity.
     pub fn knows(&self, clock: ClockIdentity) -> bool {
+        self.find(clock).is_some()
+    }
+
+    /// The newest entry with this identity.
+    pub fn find(&self, clock: ClockIdentity) -> Option<&Arc<Member>> {
         let key = |generation| Signer { clock, generation };
-        self.by_signer.range(key(0)..=key(u16::MAX)).next().is_some()
+        self.by_signer
+            .range(key(0)..=key(u16::MAX))
+            .next_back()
+            .map(|(_, &index)| &self.members[index])
     }
 
     /// The entry that holds both public halves of `keys`.

@@ -2,8 +2,8 @@
 
 use sha2::{Digest as _, Sha256};
 use vouchtime_wire::record::{
-    AnnounceProof, Hop, Mode, Origin, PROTOCOL_VERSION, PeerDelayProof, ProbeReply, Record, Seal,
-    Session, Signature, SyncProof,
+    AnnounceProof, Hop, Mode, Origin, PROTOCOL_VERSION, PeerDelayProof, ProbeReply, Record,
+    Registration, Seal, Session, Signature, SyncProof, Witness,
 };
 use vouchtime_wire::{
     Body, Codec, Correction, Message, MessageType, PortIdentity, Power, Timestamp, Tlv,
@@ -54,6 +54,8 @@ proofs! {
     Seal => "seal", BadSeal;
     PeerDelayProof => "peer delay", BadPeerDelay;
     ProbeReply => "probe", BadProbe;
+    Witness => "witness", BadStatement;
+    Registration => "registration", BadStatement;
 }
 
 impl Scope {
@@ -142,8 +144,11 @@ fn blank_mutable_fields(message: &mut Message) {
             *origin = Timestamp::ZERO;
             message.header.correction = Correction::ZERO;
         }
-        // The seal holds its own copy.
-        Body::FollowUp(_) => message.header.correction = Correction::ZERO,
+        Body::FollowUp(_) => {
+            // The seal holds its own copy. A bare Sync's proof speaks for itself.
+            message.header.correction = Correction::ZERO;
+            message.tlvs.retain(|tlv| !tlv.holds::<SyncProof>());
+        }
         Body::Announce(announce) => {
             announce.steps_removed = 0;
             message.tlvs.retain(|tlv| tlv.kind != Tlv::PATH_TRACE);

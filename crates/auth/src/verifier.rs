@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ed25519_dalek::VerifyingKey;
 use vouchtime_wire::record::{
-    AnnounceProof, Chain, PeerDelayProof, ProbeReply, Record, Seal, Session, SessionId, SiteTag,
-    SyncProof,
+    AnnounceProof, Chain, Mode, PeerDelayProof, ProbeReply, Record, Seal, Session, SessionId,
+    SiteTag, SyncProof,
 };
 use vouchtime_wire::{
     Body, ClockIdentity, Correction, DecodeError, Message, PortIdentity, Timestamp,
@@ -67,6 +67,8 @@ pub struct Sealed {
     pub chain: Chain,
     pub(crate) source: PortIdentity,
     pub(crate) origin_time: Timestamp,
+    /// The whole Follow_Up, where the earlier seals have to be checked against it.
+    pub(crate) envelope: Option<Box<Message>>,
 }
 
 impl From<DecodeError> for Reason {
@@ -166,6 +168,14 @@ impl Verifier {
 
     /// Checks a Follow_Up's seal. [`Verifier::chain`] goes on from there.
     pub fn follow_up(&self, message: &Message) -> Result<Sealed, Reason> {
+        let sealed = self.follow_up_with_any_correction(message)?;
+        let is_as_sent = message.header.correction == sealed.seal.correction;
+        if is_as_sent { Ok(sealed) } else { Err(Reason::CorrectionAltered) }
+    }
+
+    /// The same, for a Follow_Up that may have passed switches that cannot sign. Only the seal's
+    /// copy of the correction is vouched for.
+    pub fn follow_up_with_any_correction(&self, message: &Message) -> Result<Sealed, Reason> {
         let Body::FollowUp(origin_time) = message.body else {
             return Err(Reason::Malformed);
         };
@@ -173,15 +183,14 @@ impl Verifier {
         let signer = Signer { clock: seal.egress.clock, generation: seal.generation };
         let sealer = self.member(signer, &[Role::Grandmaster, Role::TransparentClock])?;
         self.check(message, seal, signer, sealer.ed25519_key())?;
-        if message.header.correction != seal.correction {
-            return Err(Reason::CorrectionAltered);
-        }
+        let envelope = (chain.mode == Mode::InlineEd25519).then(|| message.clone().into());
         Ok(Sealed {
             sealer: sealer.clone(),
             seal,
             chain,
             source: message.header.source,
             origin_time,
+            envelope,
         })
     }
 
@@ -211,7 +220,7 @@ impl Verifier {
     }
 
     /// Returns the statement, if `proof` signs it.
-    fn check<P: Proof>(
+    pub(crate) fn check<P: Proof>(
         &self,
         message: &Message,
         mut proof: P,

@@ -2,19 +2,22 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_auth::{Notary, Rejection, Role, Verifier};
-use vouchtime_wire::record::{Nonce, SiteTag};
+use vouchtime_auth::{Blame, CookieKey, Name, Notary, Reason, Rejection, Role, Verifier};
+use vouchtime_wire::record::{Nonce, SiteTag, SyncProof};
 use vouchtime_wire::{
     Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PEER_DELAY_MULTICAST,
-    PortIdentity, Reading, Span, Vlan,
+    PortIdentity, Reading, Span, Tlv, Vlan,
 };
 
 use crate::job::Jobs;
+use crate::side::Publisher;
 use crate::{Attachment, Carrier, Credentials, Event, Notice, Policy, Settings, grandmaster, link};
+use crate::{Datagram, Mode};
 
 /// A frame to send.
 #[derive(Debug)]
@@ -69,6 +72,8 @@ pub(crate) struct Context {
     /// The ports whose event messages go without TLVs, because only plain devices listen there.
     pub(crate) is_bare: Vec<bool>,
     pub(crate) transmits: VecDeque<Transmit>,
+    pub(crate) datagrams: VecDeque<Datagram>,
+    pub(crate) publisher: Publisher,
     pub(crate) events: VecDeque<Event>,
     pub(crate) jobs: Jobs,
 }
@@ -102,6 +107,12 @@ impl Context {
         Self {
             jobs: Jobs::new(settings.ports.len()),
             attachments: settings.ports.iter().map(attached).collect(),
+            datagrams: VecDeque::new(),
+            publisher: Publisher::new(
+                CookieKey::generate(&mut rng),
+                settings.ports.len(),
+                now.local,
+            ),
             is_bare: vec![false; settings.ports.len()],
             settings,
             identity,
@@ -128,6 +139,30 @@ impl Context {
         self.security.as_ref().is_some_and(|security| !security.verifier.roster().knows(clock))
     }
 
+    /// Whether statements go over the second network.
+    pub(crate) fn is_side_channel(&self) -> bool {
+        self.security.is_some() && self.settings.mode == Mode::SideChannel
+    }
+
+    /// A clock's name in the roster, or else its identity.
+    pub(crate) fn name_of(&self, clock: ClockIdentity) -> Name {
+        let member =
+            self.security.as_ref().and_then(|security| security.verifier.roster().find(clock));
+        member.map_or_else(|| clock.into(), |member| member.name.clone())
+    }
+
+    pub(crate) fn address_of(&self, clock: ClockIdentity) -> Option<SocketAddr> {
+        self.settings.addresses.get(&self.name_of(clock)).copied()
+    }
+
+    pub(crate) fn blame_link(&self, from: Option<Name>, reason: Reason) -> Rejection {
+        Rejection { reason, blame: Blame::Link { from, to: self.settings.name.clone() } }
+    }
+
+    pub(crate) fn send_datagram(&mut self, to: SocketAddr, message: &Message) {
+        self.datagrams.push_back(Datagram { to, bytes: message.encode() });
+    }
+
     pub(crate) fn nonce(&mut self) -> Nonce {
         self.rng.random()
     }
@@ -147,6 +182,11 @@ impl Context {
             sync.to_mut().tlvs.retain(|tlv| !tlv.is_record());
         }
         sync
+    }
+
+    /// What [`Self::sync_for`] has left out, for the Follow_Up to carry.
+    pub(crate) fn proof_left_out(&self, port: usize, sync: &Message) -> Option<Tlv> {
+        sync.tlvs.iter().find(|tlv| self.is_bare[port] && tlv.holds::<SyncProof>()).cloned()
     }
 
     /// Sends a message of our own domain.
@@ -173,12 +213,23 @@ impl Context {
             return;
         }
         let destination = self.settings.ports[port].peer.unwrap_or(destination);
+        let protected = self.settings.authentication.as_ref().and_then(|association| {
+            let mut message = Message::decode(payload)
+                .ok()
+                .filter(|message| message.header.domain == self.settings.domain)?;
+            association.protect(&mut message);
+            Some(message.encode())
+        });
+        let payload = protected.as_deref().unwrap_or(payload);
         let frame = Frame { destination, source: attachment.mac, vlan, payload }.encode();
         let token = purpose.map(|purpose| Token { port, epoch: self.epoch, purpose });
         self.transmits.push_back(Transmit { port, frame, token });
     }
 
     pub(crate) fn reject(&mut self, port: usize, rejection: Rejection) {
+        if rejection.reason == Reason::UnsignedHop {
+            self.notice(Notice::UnsignedSwitch { port });
+        }
         self.events.push_back(Event::Rejected { port, rejection });
     }
 

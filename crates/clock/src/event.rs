@@ -19,6 +19,8 @@ pub enum Event {
         /// Why, and whose fault.
         rejection: Rejection,
     },
+    /// Something that came over the second network was refused.
+    RejectedDatagram(Rejection),
     /// A slave's state changed, or its bounds grew by another second of holdover.
     Status(Status),
     /// A port's state changed.
@@ -43,6 +45,7 @@ impl Event {
             | Self::Notice(
                 Notice::Neighbour { port, .. }
                 | Notice::NoTimestamp { port }
+                | Notice::UnsignedSwitch { port }
                 | Notice::OtherDomain { port, .. }
                 | Notice::ForeignGrandmaster { port, .. }
                 | Notice::WaitingForForeign { port },
@@ -95,6 +98,9 @@ pub struct Voucher {
     pub bounds: Bounds,
     /// How wrong the grandmaster says that it can be itself, if it has a source.
     pub source_error: Option<Span>,
+    /// What switches that cannot sign added, if the time passed any. The bound against outsiders
+    /// is then only the probes'.
+    pub unvouched: Option<Span>,
     /// What each transparent clock signed, nearest the grandmaster first.
     pub hops: Vec<Share>,
 }
@@ -118,8 +124,8 @@ pub struct Share {
     pub residence: Span,
     /// How long the Sync took on the link before it.
     pub link_delay: Span,
-    /// How wrong the corrections up to it can be.
-    pub bound: Span,
+    /// How wrong the corrections up to it can be. Absent once a link was unsigned.
+    pub bound: Option<Span>,
 }
 
 /// How a slave stands.
@@ -195,6 +201,13 @@ pub enum Notice {
         /// Which.
         domain: u8,
     },
+    /// Time is refused, because it has passed a switch that does not sign.
+    UnsignedSwitch {
+        /// Where.
+        port: usize,
+    },
+    /// This node has to be asked over the second network, and has no address there.
+    NoAddress(Name),
     /// Something other than this slave has moved its clock.
     ClockJumped,
     /// An event message came without a timestamp, and was skipped.

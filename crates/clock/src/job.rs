@@ -1,11 +1,11 @@
-//! BLS work, which the node hands out so that it never delays a frame.
+//! Slow signatures and their checks, which the node hands out so that it never delays a frame.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use vouchtime_auth::{Bls, NodeKeys, Rejection};
-use vouchtime_wire::record::{Aggregate, Chain, Seal};
-use vouchtime_wire::{Message, Reading, Timestamp};
+use vouchtime_auth::{Blame, Bls, NodeKeys, Reason, Rejection};
+use vouchtime_wire::record::{Aggregate, Chain, Mode, Seal};
+use vouchtime_wire::{Message, Reading, Timestamp, Tlv};
 
 use crate::context::{Context, error_ns};
 use crate::receive::{Arrival, Vouched};
@@ -61,9 +61,21 @@ pub(crate) struct Draft {
     pub(crate) message: Message,
     pub(crate) chain: Chain,
     pub(crate) sync_sent: Reading,
+    /// The proof of its Sync, if that went bare.
+    pub(crate) sync_proof: Option<Tlv>,
 }
 
 impl Draft {
+    /// Has our part of the chain signed, and sends it. With Ed25519 the seal is that signature.
+    pub(crate) fn sign(self, cx: &mut Context, port: usize, statement: Vec<u8>) {
+        match (&cx.security, self.chain.mode) {
+            (Some(security), Mode::InlineBls) => {
+                cx.jobs.sign(cx.epoch, port, security.notary.keys.clone(), statement, self)
+            }
+            _ => self.seal_and_send(cx, port, [0; 48]),
+        }
+    }
+
     pub(crate) fn seal_and_send(mut self, cx: &mut Context, port: usize, aggregate: Aggregate) {
         let Some(security) = &cx.security else { return };
         self.message.set_record(security.site(), &Chain { aggregate, ..self.chain });
@@ -77,7 +89,13 @@ impl Draft {
             signature: [0; 64],
         };
         security.notary.seal(&mut self.message, seal);
-        cx.send(port, &self.message, None);
+        self.message.tlvs.extend(self.sync_proof);
+        if self.message.encode().len() <= vouchtime_wire::MAX_MESSAGE_LEN {
+            cx.send(port, &self.message, None);
+        } else {
+            let blame = Blame::Path(cx.name_of(self.message.header.source.clock));
+            cx.reject(port, Rejection { reason: Reason::TooManyHops, blame });
+        }
     }
 }
 
@@ -95,7 +113,7 @@ impl Job {
             }
             Work::Verify { arrival, vouched, .. } => {
                 let checked = &vouched.checked;
-                let holds = bls.verify(&checked.claims, &checked.chain.aggregate);
+                let holds = checked.holds(bls);
                 let verdict =
                     if holds { Ok(Verified(vouched)) } else { Err(checked.bad_aggregate()) };
                 Outcome::Verified(arrival, verdict)
@@ -119,7 +137,7 @@ impl Jobs {
 
     /// Queues a signature for a Follow_Up out of `port`. Under overload the Follow_Up is dropped,
     /// and the next node reports it missing.
-    pub(crate) fn sign(
+    fn sign(
         &mut self,
         epoch: u64,
         port: usize,

@@ -18,6 +18,7 @@ mod profile;
 mod receive;
 mod refusal;
 mod settings;
+mod side;
 mod slave;
 mod transparent;
 
@@ -29,4 +30,5 @@ pub use leaps::LeapTable;
 pub use node::Node;
 pub use port::{Attachment, Carrier, PortState};
 pub use profile::{DelayMechanism, Profile};
-pub use settings::{Credentials, MAX_PORTS, Policy, PortSettings, Settings, TimeSource};
+pub use settings::{Credentials, MAX_PORTS, Mode, Policy, PortSettings, Settings, TimeSource};
+pub use side::Datagram;

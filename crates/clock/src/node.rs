@@ -1,28 +1,32 @@
 //! The state machine's face to its driver.
 
+use std::net::SocketAddr;
+
 use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_wire::{Instant, Local, Reading};
+use vouchtime_wire::{Instant, Local, Reading, Span};
 
 use crate::instance::Instance;
 use crate::{
-    Attachment, Credentials, Event, Job, JobDone, Served, Settings, SourceReport, Status,
+    Attachment, Credentials, Datagram, Event, Job, JobDone, Served, Settings, SourceReport, Status,
     TimeSource, Token, Transmit,
 };
 
 /// One PTP clock.
 ///
 /// Feed it with the `handle_*` methods. After each, drain [`poll_transmit`](Self::poll_transmit),
-/// [`poll_job`](Self::poll_job) and [`poll_event`](Self::poll_event), apply any adjustment, and set
+/// [`poll_datagram`](Self::poll_datagram), [`poll_job`](Self::poll_job) and
+/// [`poll_event`](Self::poll_event), apply any adjustment, and set
 /// one timer for [`poll_timeout`](Self::poll_timeout).
 ///
 /// `now` must be read after the input came and before the output leaves: the bounds rest on that.
-/// Ports are indices into [`Settings::ports`]. Those of a [`TimeSource::Ptp`] count on from there.
+/// Ports are indices into [`Settings::ports`]. That of a [`TimeSource::Ptp`], or those of
+/// [`Settings::plain_ports`], count on from there.
 pub struct Node {
     main: Instance,
-    /// A grandmaster's plain slave. Being a clock of its own, it shares no table with the signed
-    /// ports, and nothing that arrives on those can reach it.
-    source: Option<Box<Instance>>,
+    /// A grandmaster's plain slave, or a slave's plain grandmasters. Each has one port and is a
+    /// clock of its own, so that only time passes between it and the signed ports, and only one way.
+    annexes: Vec<Instance>,
 }
 
 impl Node {
@@ -34,14 +38,15 @@ impl Node {
         mut rng: ChaCha20Rng,
         now: Reading,
     ) -> Self {
-        let source = match &settings.source {
-            TimeSource::Ptp(source) => {
-                let settings = Settings { steer: false, ..Settings::clone(source) };
-                Some(Instance::new(settings, None, ChaCha20Rng::from_rng(&mut rng), now).into())
-            }
-            _ => None,
+        let annexes: Vec<Settings> = match &settings.source {
+            TimeSource::Ptp(source) => vec![Settings { steer: false, ..Settings::clone(source) }],
+            _ => settings.plain_ports.iter().map(plain_port).collect(),
         };
-        Self { main: Instance::new(settings, credentials, rng, now), source }
+        let annexes = annexes
+            .into_iter()
+            .map(|annex| Instance::new(annex, None, ChaCha20Rng::from_rng(&mut rng), now))
+            .collect();
+        Self { main: Instance::new(settings, credentials, rng, now), annexes }
     }
 
     /// Takes a frame, from its destination address on and with any VLAN tag.
@@ -53,6 +58,11 @@ impl Node {
         received: Option<Reading>,
     ) {
         self.at_port(now, port, |instance, port| instance.handle_frame(port, bytes, received));
+    }
+
+    /// Takes a datagram from the second network.
+    pub fn handle_datagram(&mut self, now: Reading, from: SocketAddr, bytes: &[u8]) {
+        self.main.at(now).handle_datagram(from, bytes);
     }
 
     /// Takes the transmit timestamp of the frame that left with `token`.
@@ -75,7 +85,7 @@ impl Node {
 
     /// Takes what a grandmaster's [`TimeSource::Host`] says of itself. Call it about every second.
     pub fn handle_source_report(&mut self, now: Reading, report: SourceReport) {
-        self.main.at(now).handle_source(report.into_reference(now));
+        self.main.at(now).handle_source(Some(report.into_reference(now)));
     }
 
     /// The unsteered clock is no longer the one that earlier readings came from: it has jumped, or
@@ -91,7 +101,11 @@ impl Node {
 
     /// Does whatever is due. An early call is harmless.
     pub fn handle_timeout(&mut self, now: Reading) {
-        self.instances().for_each(|instance| instance.at(now).handle_timeout());
+        self.main.at(now).handle_timeout();
+        for annex in &mut self.annexes {
+            annex.at(now).handle_source(self.main.verified_time());
+            annex.handle_timeout();
+        }
     }
 
     /// Call last. It ends any slew, which would otherwise go on for ever.
@@ -103,10 +117,16 @@ impl Node {
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
         let first = self.main.port_count();
         self.main.cx.transmits.pop_front().or_else(|| {
-            let Transmit { port, frame, token } = self.source.as_mut()?.cx.transmits.pop_front()?;
-            let port = first + port;
+            let mut annexes = (first..).zip(&mut self.annexes);
+            let (port, Transmit { frame, token, .. }) =
+                annexes.find_map(|(port, annex)| Some((port, annex.cx.transmits.pop_front()?)))?;
             Some(Transmit { port, frame, token: token.map(|token| Token { port, ..token }) })
         })
+    }
+
+    /// The next datagram to send on the second network.
+    pub fn poll_datagram(&mut self) -> Option<Datagram> {
+        self.main.cx.datagrams.pop_front()
     }
 
     /// The next job to run.
@@ -118,19 +138,19 @@ impl Node {
     pub fn poll_event(&mut self) -> Option<Event> {
         let first = self.main.port_count();
         self.main.cx.events.pop_front().or_else(|| {
-            let events = &mut self.source.as_mut()?.cx.events;
-            // The grandmaster reports how its source stands in its own terms.
-            events.retain(|event| !matches!(event, Event::Status(_)));
-            let mut event = events.pop_front()?;
-            event.port_mut().into_iter().for_each(|port| *port += first);
-            Some(event)
+            (first..).zip(&mut self.annexes).find_map(|(own, annex)| {
+                // A grandmaster reports how its source stands in its own terms.
+                annex.cx.events.retain(|event| !matches!(event, Event::Status(_)));
+                let mut event = annex.cx.events.pop_front()?;
+                event.port_mut().into_iter().for_each(|port| *port = own);
+                Some(event)
+            })
         })
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout). It may be in the past.
     pub fn poll_timeout(&self) -> Option<Instant<Local>> {
-        let source = self.source.as_ref().and_then(|source| source.deadline());
-        [self.main.deadline(), source].into_iter().flatten().min()
+        [&self.main].into_iter().chain(&self.annexes).filter_map(Instance::deadline).min()
     }
 
     /// How a slave stands at `now`. Other roles keep no time of their own to stand by.
@@ -144,20 +164,31 @@ impl Node {
     }
 
     fn instances(&mut self) -> impl Iterator<Item = &mut Instance> {
-        [&mut self.main].into_iter().chain(self.source.as_deref_mut())
+        [&mut self.main].into_iter().chain(&mut self.annexes)
     }
 
     /// Gives an input to the instance that has the port, by the number that it has there.
     fn at_port(&mut self, now: Reading, port: usize, handle: impl FnOnce(&mut Instance, usize)) {
-        match (port.checked_sub(self.main.port_count()), &mut self.source) {
-            (None, _) => handle(self.main.at(now), port),
-            (Some(port), Some(source)) if port < source.port_count() => {
-                handle(source.at(now), port);
-                if let Some(reference) = source.reference() {
-                    self.main.at(now).handle_source(reference);
-                }
+        let Some(place) = port.checked_sub(self.main.port_count()) else {
+            return handle(self.main.at(now), port);
+        };
+        if let Some(annex) = self.annexes.get_mut(place) {
+            handle(annex.at(now), 0);
+            if let Some(reference) = annex.reference() {
+                self.main.at(now).handle_source(Some(reference));
             }
-            _ => {}
         }
+    }
+}
+
+/// No bound rests on a plain port's time, so it may follow the slave's as fast as that moves.
+fn plain_port(settings: &Settings) -> Settings {
+    const WANDER: f64 = 20e-6;
+    Settings {
+        source: TimeSource::Slave,
+        listen: Some(Span::ZERO),
+        wander: WANDER,
+        tolerance: 2.0 * settings.tolerance,
+        ..settings.clone()
     }
 }

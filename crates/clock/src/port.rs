@@ -1,13 +1,13 @@
 //! The state that a node keeps for each port.
 
-use vouchtime_auth::{Blame, Reason, Rejection};
+use vouchtime_auth::Reason;
 use vouchtime_wire::{Instant, Local, MacAddr, Span};
 
 use crate::DelayMechanism;
 use crate::budget::Budget;
 use crate::context::Context;
 use crate::link::{EndToEnd, Link};
-use crate::receive::Pairing;
+use crate::receive::{Pairing, Reunion, Window};
 use crate::refusal::{Patience, Refusal};
 
 /// Signature checks a second. The fastest Syncs need a quarter of this.
@@ -15,7 +15,7 @@ const CHECKS: u32 = 1024;
 /// Delay answers a second.
 const ANSWERS: u32 = 512;
 /// Probes a second, answered or passed on: those of 4,000 slaves.
-const PROBES: u32 = 2048;
+pub(crate) const PROBES: u32 = 2048;
 /// Other messages forwarded a second.
 const FORWARDS: u32 = 1024;
 /// Management requests answered a second.
@@ -100,6 +100,8 @@ pub(crate) struct Port {
     /// When a request of the delay mechanism that we do not use last came.
     pub(crate) other_mechanism_heard: Option<Instant<Local>>,
     pub(crate) pairing: Pairing,
+    pub(crate) reunion: Reunion,
+    pub(crate) window: Window,
     pub(crate) patience: Patience,
     pub(crate) checks: Budget,
     pub(crate) answers: Budget,
@@ -118,6 +120,8 @@ impl Port {
             path: EndToEnd::new(cx, index),
             other_mechanism_heard: None,
             pairing: Pairing::default(),
+            reunion: Reunion::default(),
+            window: Window::default(),
             patience: Patience::default(),
             checks: Budget::per_second(CHECKS, now),
             answers: Budget::per_second(ANSWERS, now),
@@ -153,11 +157,7 @@ impl Port {
         let rejection = match refusal.into() {
             Refusal::Quiet => return,
             Refusal::Blamed(rejection) => rejection,
-            Refusal::Link(reason) => {
-                let blame =
-                    Blame::Link { from: self.link.sole_neighbour(), to: cx.settings.name.clone() };
-                Rejection { reason, blame }
-            }
+            Refusal::Link(reason) => cx.blame_link(self.link.sole_neighbour(), reason),
         };
         cx.reject(self.index, rejection);
     }

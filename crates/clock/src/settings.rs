@@ -1,9 +1,11 @@
 //! What a node is told at its start.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use vouchtime_auth::{Member, Name, NodeKeys, Role, Roster};
-use vouchtime_wire::{MacAddr, Master, Peer, Span, Vlan};
+use vouchtime_auth::{Association, Limits, Member, Name, NodeKeys, Role, Roster};
+use vouchtime_wire::{MacAddr, Master, Peer, Span, Vlan, record};
 
 use crate::estimate::Bracket;
 use crate::leaps::OFFSET_SINCE_2017;
@@ -27,6 +29,36 @@ vouchtime_auth::choice!(Policy {
     Monitor => "monitor",
 });
 
+/// How statements travel. One set of rules judges them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// In the Follow_Up, under one aggregate signature.
+    #[default]
+    InlineBls,
+    /// In the Follow_Up, each with its own signature.
+    InlineEd25519,
+    /// By UDP, on a second network.
+    SideChannel,
+}
+
+vouchtime_auth::choice!(Mode {
+    InlineBls => "inline-bls",
+    InlineEd25519 => "inline-ed25519",
+    SideChannel => "side-channel",
+});
+
+impl Mode {
+    /// The mode of its Follow_Ups' chains, if they have any.
+    pub(crate) fn inline(self) -> Option<record::Mode> {
+        match self {
+            Self::InlineBls => Some(record::Mode::InlineBls),
+            Self::InlineEd25519 => Some(record::Mode::InlineEd25519),
+            Self::SideChannel => None,
+        }
+    }
+}
+
 /// What a node needs to sign and verify. A node without them speaks plain PTP.
 #[derive(Clone, Debug)]
 pub struct Credentials {
@@ -48,6 +80,8 @@ pub enum TimeSource {
     Host,
     /// A plain PTP master, which a slave with these settings follows.
     Ptp(Box<Settings>),
+    /// The slave of which it is a plain port. It serves nothing else, and yields to nobody.
+    Slave,
 }
 
 /// One port.
@@ -60,12 +94,14 @@ pub struct PortSettings {
     pub peer: Option<MacAddr>,
     /// The only nodes that it takes time from. Empty allows all.
     pub neighbours: Vec<Name>,
+    /// Whether it takes time that has passed switches which cannot sign.
+    pub allows_unsigned_hops: bool,
 }
 
 impl PortSettings {
     /// A port that takes time from any neighbour.
     pub fn new(mac: MacAddr) -> Self {
-        Self { mac, peer: None, neighbours: Vec::new() }
+        Self { mac, peer: None, neighbours: Vec::new(), allows_unsigned_hops: false }
     }
 
     pub(crate) fn allows(&self, neighbour: &Name) -> bool {
@@ -125,6 +161,18 @@ pub struct Settings {
     pub max_step: Option<Span>,
     /// The most that a slave's ports may differ by without an alarm.
     pub max_disagreement: Span,
+    /// How statements travel, if the node has credentials.
+    pub mode: Mode,
+    /// The nodes' addresses on the second network.
+    pub addresses: BTreeMap<Name, SocketAddr>,
+    /// Whether probes go over that network.
+    pub probes_by_udp: bool,
+    /// The most that switches which cannot sign may add on one link.
+    pub max_unvouched: Span,
+    /// What a plain node's messages are protected by, and must be.
+    pub authentication: Option<Arc<Association>>,
+    /// A slave's plain ports, each as the settings of a grandmaster with one port.
+    pub plain_ports: Vec<Settings>,
     /// What becomes of time that cannot be verified.
     pub policy: Policy,
     /// The longest that a Sync may take over one link.
@@ -175,6 +223,12 @@ impl Settings {
             max_class: u8::MAX,
             max_step: None,
             max_disagreement: Span::micros(100),
+            mode: Mode::InlineBls,
+            addresses: BTreeMap::new(),
+            probes_by_udp: false,
+            max_unvouched: Span::millis(10),
+            authentication: None,
+            plain_ports: Vec::new(),
             policy: Policy::Enforce,
             max_link_delay: Span::millis(10),
             max_path_delay: Span::millis(50),
@@ -192,6 +246,13 @@ impl Settings {
     pub(crate) fn listening_time(&self) -> Span {
         let interval = Span::from_log_secs(self.log_announce_interval.max(0));
         self.listen.unwrap_or(interval * RECEIPT_TIMEOUT.into())
+    }
+
+    pub(crate) fn limits(&self, port: usize) -> Limits {
+        Limits::new(
+            self.max_link_delay,
+            self.ports[port].allows_unsigned_hops.then_some(self.max_unvouched),
+        )
     }
 
     /// Between two neighbours, both oscillators wander.

@@ -1,8 +1,11 @@
 //! The loop between the kernel and the state machine.
 
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::net::UdpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, sleep};
@@ -28,6 +31,7 @@ struct Driver<'a> {
     node: Node,
     clock: Clock,
     ports: Vec<Port>,
+    second_network: Option<UdpSocket>,
     inputs: Inputs,
     workers: Workers,
     steering: Steering,
@@ -44,8 +48,17 @@ pub(crate) async fn run(
     warnings: Vec<String>,
     output: &mut Output,
 ) -> Result<()> {
-    let Ready { node, clock, ports, steering, chrony, leap_expiry, report_interval, started } =
-        ready;
+    let Ready {
+        node,
+        clock,
+        ports,
+        steering,
+        chrony,
+        second_network,
+        leap_expiry,
+        report_interval,
+        started,
+    } = ready;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (workers, mut results) = Workers::start()?;
@@ -60,6 +73,7 @@ pub(crate) async fn run(
         node,
         clock,
         ports,
+        second_network,
         inputs,
         workers,
         steering,
@@ -73,6 +87,7 @@ pub(crate) async fn run(
 
     let [mut tick, mut rival_tick, mut report] =
         [TICK, RIVAL_TICK, report_interval.map_or(TICK, Span::as_duration)].map(every);
+    let mut datagram = [0; vouchtime_wire::MAX_MESSAGE_LEN];
     loop {
         let now = driver.now();
         let wait = driver
@@ -88,6 +103,10 @@ pub(crate) async fn run(
             Some(done) = results.recv() => {
                 let now = driver.now();
                 driver.node.handle_job_done(now, done);
+            }
+            Ok((length, from)) = receive(driver.second_network.as_ref(), &mut datagram) => {
+                let now = driver.now();
+                driver.node.handle_datagram(now, from, &datagram[..length]);
             }
             () = sleep(wait) => {}
             _ = tick.tick() => driver.tick()?,
@@ -113,6 +132,10 @@ pub(crate) async fn run(
     driver.node.handle_stop(now);
     driver.drain()?;
     driver.clock.keep(None).context("cannot slew the clock")
+}
+
+async fn receive(socket: Option<&UdpSocket>, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+    socket.ok_or(io::ErrorKind::NotConnected)?.recv_from(buffer).await
 }
 
 fn every(period: Duration) -> Interval {
@@ -188,6 +211,15 @@ impl Driver<'_> {
                 Err(error) => {
                     self.output.warn(format!("cannot send on {}: {error}", port.plan.label))
                 }
+            }
+        }
+        while let Some(datagram) = self.node.poll_datagram() {
+            let sent = self
+                .second_network
+                .as_ref()
+                .map(|socket| socket.try_send_to(&datagram.bytes, datagram.to));
+            if let Some(Err(error)) = sent {
+                self.output.warn(format!("cannot send on the second network: {error}"));
             }
         }
         while let Some(job) = self.node.poll_job() {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use rand::rngs::{ChaCha20Rng, SysRng};
 use rand::{RngExt, SeedableRng};
+use tokio::net::UdpSocket;
 use vouchtime_auth::{Name, Role};
 use vouchtime_clock::{Credentials, Node};
 use vouchtime_linux::{Clock, Link, Stamping, Transport, process};
@@ -23,6 +24,7 @@ pub(crate) struct Ready {
     pub(crate) steering: Steering,
     /// Where a grandmaster's source answers, if that is chronyd.
     pub(crate) chrony: Option<SocketAddr>,
+    pub(crate) second_network: Option<UdpSocket>,
     /// When a grandmaster's leap table expires, and what to say then.
     pub(crate) leap_expiry: Option<(Instant<Wall>, String)>,
     /// How often a virtual clock is reported.
@@ -83,6 +85,12 @@ pub(crate) fn prepare(
         settings.leaps = table;
     }
     settings.steer = false;
+    config.read_shared_keys(&mut settings)?;
+    let listen = |address: SocketAddr| {
+        vouchtime_linux::datagram_socket(address)
+            .with_context(|| format!("cannot listen on {address}, on the second network"))
+    };
+    let second_network = config.own_address(&settings.name)?.map(listen).transpose()?;
 
     let started = Line::Started {
         name: settings.name.clone(),
@@ -101,6 +109,7 @@ pub(crate) fn prepare(
         ports,
         steering,
         chrony: config.chrony_source(),
+        second_network,
         leap_expiry,
         report_interval,
         started,

@@ -17,5 +17,7 @@ pub use host::HostReading;
 pub use interface::Interface;
 pub use nic::HardwareStamping;
 pub use refclock::feed_chrony;
-pub use socket::{Received, Receiver, Sender, SocketOptions, Stamp, Stamping, Transport};
+pub use socket::{
+    Received, Receiver, Sender, SocketOptions, Stamp, Stamping, Transport, datagram_socket,
+};
 pub use watch::Link;

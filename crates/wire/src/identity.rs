@@ -7,7 +7,7 @@ use crate::MacAddr;
 use crate::codec::{layout, transparent_codec};
 
 /// A clockIdentity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClockIdentity(pub [u8; 8]);
 transparent_codec!(ClockIdentity);
 
@@ -52,7 +52,7 @@ impl FromStr for ClockIdentity {
 
 layout! {
     /// A portIdentity.
-    #[derive(PartialOrd, Ord, Hash)]
+    #[derive(Default, PartialOrd, Ord, Hash)]
     pub struct PortIdentity {
         /// The clock that has the port.
         pub clock: ClockIdentity,

@@ -113,6 +113,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, FileError> {
 #[macro_export]
 macro_rules! choice {
     ($name:ident { $($variant:ident => $text:literal,)* }) => {
+        #[allow(unreachable_pub, reason = "some choices are private")]
         impl $name {
             /// Every choice.
             pub const ALL: &[Self] = &[$(Self::$variant),*];

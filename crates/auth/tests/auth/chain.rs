@@ -25,7 +25,7 @@ fn an_honest_chain_yields_the_exact_departure_and_bound() {
     let site = Fixture::new(2);
     let checked = site.judge(&site.follow_up(&[1, 2], |_, _| {}), 1).unwrap();
     assert_eq!(checked.departure, NOW + Correction(3).span().unwrap() + Span::micros(11 + 12 + 1));
-    assert_eq!(checked.bound, Span::micros(2));
+    assert_eq!(checked.bound, Some(Span::micros(2)));
     assert_eq!(
         Vec::from_iter(checked.hops().map(|(member, _)| member.name.as_str())),
         ["tc1", "tc2"]

@@ -107,8 +107,7 @@ impl Fixture {
         let (scope, sync, time) = (self.verifier.scope(), self.sync(1).1, Timestamp::floor(NOW));
         let origin =
             Origin { generation: 1, session: sync.session, counter: 42, correction: Correction(3) };
-        let mut chain =
-            Chain { mode: Mode::InlineBls, origin, hops: Vec::new(), aggregate: [0; 48] };
+        let mut chain = Chain::new(Mode::InlineBls, origin);
         let (statement, mut trail) = sync.origin_statement(&scope, &chain, time);
         chain.aggregate = Blst.sign(&self.notaries[0].keys, &statement, None).unwrap();
         for (index, &node) in path.iter().enumerate() {
@@ -197,7 +196,10 @@ impl Fixture {
         let sealed =
             self.verifier.follow_up(follow_up).map_err(|reason| (reason, "link".into()))?;
         let sync = self.sync(nonce).1;
-        let checked = self.verifier.chain(&sealed, &sync, NOW, MAX_LINK_DELAY).map_err(named)?;
+        let checked = self
+            .verifier
+            .chain(&sealed, &sync, NOW, Limits::new(MAX_LINK_DELAY, None))
+            .map_err(named)?;
         if !Blst.verify(&checked.claims, &checked.chain.aggregate) {
             return Err(named(checked.bad_aggregate()));
         }

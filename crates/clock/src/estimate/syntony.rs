@@ -69,6 +69,11 @@ impl Syntony {
         }
     }
 
+    /// Takes the probes' limits for its own, where no Sync is verified.
+    pub(crate) fn adopt(&mut self, proven: &Bracket<Master>) {
+        self.bracket.clone_from(proven);
+    }
+
     pub(crate) fn readings(&self) -> u32 {
         self.filter.as_ref().map_or(0, Filter::readings)
     }

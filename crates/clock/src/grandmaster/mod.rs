@@ -21,9 +21,9 @@ pub(crate) use self::source::Reference;
 use self::source::Source;
 pub use self::source::SourceReport;
 use self::timescale::MAX_LAG;
+use crate::budget::Budget;
 use crate::context::Context;
 use crate::estimate::Line;
-use crate::port::Port;
 use crate::receive::{Directory, rank};
 use crate::refusal::Refusal;
 use crate::slave::Slave;
@@ -64,6 +64,8 @@ pub(crate) struct Grandmaster {
     learning_since: Option<Instant<Local>>,
     /// The source could not be read the last time, because of a leap second.
     is_leaping: bool,
+    /// It is a plain port, and its slave has no verified time.
+    is_dry: bool,
 }
 
 impl Grandmaster {
@@ -79,6 +81,7 @@ impl Grandmaster {
             review_due: cx.local(),
             learning_since: None,
             is_leaping: false,
+            is_dry: matches!(cx.settings.source, TimeSource::Slave),
         }
     }
 
@@ -103,8 +106,11 @@ impl Grandmaster {
         self.seats[port].stranger_until = self.seats[port].stranger_until.max(until);
     }
 
-    pub(crate) fn handle_source(&mut self, cx: &mut Context, reference: Reference) {
-        if !matches!(cx.settings.source, TimeSource::Free) {
+    pub(crate) fn handle_source(&mut self, cx: &mut Context, reference: Option<Reference>) {
+        self.is_dry = reference.is_none() && matches!(cx.settings.source, TimeSource::Slave);
+        if let Some(reference) =
+            reference.filter(|_| !matches!(cx.settings.source, TimeSource::Free))
+        {
             self.source.heard(reference);
         }
     }
@@ -143,8 +149,12 @@ impl Grandmaster {
 
         let own = rank(&self.quality.data(cx).0);
         for (port, seat) in self.seats.iter_mut().enumerate() {
-            let rival = directory.best_on(cx, port).map(|rival| rival.rank());
+            let may_yield = !matches!(cx.settings.source, TimeSource::Slave);
+            let rival = directory.best_on(cx, port).filter(|_| may_yield).map(|rival| rival.rank());
             seat.decide(cx, port, own, rival);
+            if self.is_dry {
+                seat.state = PortState::Listening;
+            }
         }
         let winners = self.ports_in(PortState::PreMaster);
         if winners.is_empty() {
@@ -272,11 +282,15 @@ impl Grandmaster {
 
     pub(crate) fn answer_probe(
         &self,
-        cx: &mut Context,
-        port: &mut Port,
+        cx: &Context,
+        port: usize,
+        budget: &mut Budget,
         message: &Message,
         received: Reading,
-    ) -> Result<(), Refusal> {
-        self.server.as_ref().ok_or(Refusal::Quiet)?.answer_probe(cx, port, message, received)
+    ) -> Result<Message, Refusal> {
+        self.server
+            .as_ref()
+            .ok_or(Refusal::Quiet)?
+            .answer_probe(cx, port, budget, message, received)
     }
 }

@@ -2,19 +2,23 @@
 
 use rand::RngExt;
 use vouchtime_auth::{Reason, SignedSync};
-use vouchtime_wire::record::{Chain, Mode, Origin, PROBE_LEN, ProbeReply, ProbeRequest};
+use vouchtime_wire::record::{
+    Chain, Ingress, Origin, PROBE_LEN, ProbeReply, ProbeRequest, SyncId, Witness,
+};
 use vouchtime_wire::{
     Body, Correction, Flags, Instant, Local, Master, Message, Reading, Response, Span, Timestamp,
+    Tlv,
 };
 
 use super::Quality;
 use super::session::Session;
 use super::timescale::Timescale;
-use crate::context::{Context, Purpose, next_period};
+use crate::budget::Budget;
+use crate::context::{Context, Purpose, error_ns, next_period};
 use crate::estimate::Line;
 use crate::job::Draft;
-use crate::port::Port;
 use crate::refusal::Refusal;
+use crate::side::Publisher;
 use crate::{Notice, profile};
 
 /// The next session is announced so many times before it takes over.
@@ -28,6 +32,7 @@ pub(crate) struct SentSync {
     sequence: u16,
     timescale: u64,
     signed: Option<SignedSync>,
+    proof: Option<Tlv>,
 }
 
 pub(super) struct Server {
@@ -109,6 +114,9 @@ impl Server {
             (sync.header.flags, sync.header.log_interval) =
                 (Flags::TWO_STEP, cx.settings.log_sync_interval);
             let signed = self.session.as_ref().map(|session| session.sign_next_sync(cx, &mut sync));
+            if cx.is_side_channel() {
+                sync.tlvs.clear();
+            }
             self.prepared.push((sync, signed));
         }
     }
@@ -120,6 +128,7 @@ impl Server {
                 sequence: sync.header.sequence,
                 timescale: self.timescale.id,
                 signed: *signed,
+                proof: cx.proof_left_out(port, sync),
             };
             cx.send(port, &cx.sync_for(port, sync), Some(Purpose::Sync(Box::new(sent))));
         }
@@ -153,10 +162,28 @@ impl Server {
             counter: signed.counter,
             correction: message.header.correction,
         };
-        let chain = Chain { mode: Mode::InlineBls, origin, hops: Vec::new(), aggregate: [0; 48] };
+        let Some(mode) = cx.settings.mode.inline() else {
+            let Origin { generation, session, counter, correction } = origin;
+            let witness = Witness {
+                generation,
+                sync: SyncId { source: message.header.source, sequence: sync.sequence },
+                origin_time,
+                correction,
+                sync_sent: Timestamp::floor(sent.local),
+                error_ns: error_ns(sent.error),
+                epoch: cx.epoch,
+                session,
+                counter,
+                ingress: Ingress::default(),
+                signature: [0; 64],
+            };
+            cx.send(port, &message, None);
+            return Publisher::publish(cx, port, witness);
+        };
+        let chain = Chain::new(mode, origin);
         let (statement, _) = signed.origin_statement(&security.notary.scope, &chain, origin_time);
-        let draft = Draft { message, chain, sync_sent: sent };
-        cx.jobs.sign(cx.epoch, port, security.notary.keys.clone(), statement, draft);
+        Draft { message, chain, sync_sent: sent, sync_proof: sync.proof.clone() }
+            .sign(cx, port, statement);
     }
 
     fn send_announces(&mut self, cx: &mut Context, ports: &[usize], quality: &Quality) {
@@ -196,11 +223,12 @@ impl Server {
     /// Answers a probe by the session that it asks for, or else by the current one.
     pub(super) fn answer_probe(
         &self,
-        cx: &mut Context,
-        port: &mut Port,
+        cx: &Context,
+        port: usize,
+        budget: &mut Budget,
         message: &Message,
         received: Reading,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Message, Refusal> {
         let (Some(security), Some(current)) = (&cx.security, &self.session) else {
             return Err(Refusal::Quiet);
         };
@@ -209,7 +237,7 @@ impl Server {
         if message.encode().len() < PROBE_LEN {
             return Err(Reason::Malformed.into());
         }
-        port.probes.spend(cx.local())?;
+        budget.spend(cx.local())?;
         let session = self
             .next_session
             .as_ref()
@@ -224,9 +252,8 @@ impl Server {
             signature: [0; 64],
         };
         let mut answer =
-            cx.message(port.index, message.header.sequence, Body::Signaling(message.header.source));
+            cx.message(port, message.header.sequence, Body::Signaling(message.header.source));
         session.sign_probe_reply(&mut answer, reply);
-        cx.send(port.index, &answer, None);
-        Ok(())
+        Ok(answer)
     }
 }

@@ -87,6 +87,14 @@ impl Reference {
             time: Some((line, announced.flags.contains(Flags::PTP_TIMESCALE).then_some(utc))),
         }
     }
+
+    /// The same, as a slave passes it on.
+    pub(crate) fn passed_on(self, is_in_holdover: bool) -> Self {
+        Self {
+            class: if is_in_holdover { self.class.max(quality::HOLDOVER) } else { self.class },
+            ..self
+        }
+    }
 }
 
 pub(super) struct Source {

@@ -6,7 +6,7 @@ use vouchtime_wire::{Body, DecodeError, Frame, Message, PRIMARY_MULTICAST, Readi
 
 use super::{Duty, Instance};
 use crate::context::Context;
-use crate::receive::{self, Announced, Complete};
+use crate::receive::{self, Announced, Complete, Reunion};
 use crate::refusal::Refusal;
 use crate::{Carrier, DelayMechanism, Event, Notice};
 
@@ -45,7 +45,7 @@ impl Instance {
         if !cx.attachments[index].passes(decoded.as_ref().is_ok_and(Message::is_peer_delay)) {
             return Ok(());
         }
-        let message = match (decoded, &mut self.duty) {
+        let mut message = match (decoded, &mut self.duty) {
             (Ok(message), _) => message,
             (Err(DecodeError::PtpVersion(1)), Duty::Transparent(clock)) => {
                 return clock.version_1(cx, port, frame);
@@ -58,6 +58,10 @@ impl Instance {
         }
         if message.header.source.clock == cx.identity {
             return Ok(());
+        }
+        if let Some(association) = &cx.settings.authentication {
+            association.check(&mut message)?;
+            port.window.check(&message, association.window(), cx.local())?;
         }
         if is_other_vlan
             && cx.accepts_plain()
@@ -75,7 +79,7 @@ impl Instance {
                 self.time(index, frame, message, received, is_other_vlan)
             }
             Body::PdelayReq(..) | Body::PdelayResp(_) | Body::PdelayRespFollowUp(_) => {
-                self.peer_delay(index, &message, received)
+                self.peer_delay(index, frame, &message, received)
             }
             Body::DelayReq(_) | Body::DelayResp(_) => {
                 self.path_delay(index, frame, &message, received)
@@ -182,8 +186,37 @@ impl Instance {
                 return Ok(());
             }
         }
-        let complete = if let Body::Sync(_) = message.body {
-            let received = timestamp(cx, index, received)?;
+        let received = match message.body {
+            Body::Sync(_) => Some(timestamp(cx, index, received)?),
+            _ => None,
+        };
+        if cx.is_side_channel() {
+            return self.bare_time(index, frame.source, message, received);
+        }
+        let may_reunite = cx.security.is_some()
+            && cx.settings.ports[index].allows_unsigned_hops
+            && !cx.is_stranger(message.header.source.clock);
+        if !may_reunite || !Reunion::concerns(&message) {
+            return self.inline_time(index, frame, message, received);
+        }
+        let halves = port.reunion.add((message, received), cx.local()).into_iter().flatten();
+        for (message, received) in halves {
+            let result = self.inline_time(index, frame, message, received);
+            self.ports[index].passed(&mut self.cx, result);
+        }
+        Ok(())
+    }
+
+    /// A Sync, with its timestamp, or a Follow_Up, which carry their statements or have none.
+    fn inline_time(
+        &mut self,
+        index: usize,
+        frame: &Frame<'_>,
+        message: Message,
+        received: Option<Reading>,
+    ) -> Result<(), Refusal> {
+        let (cx, port) = (&mut self.cx, &mut self.ports[index]);
+        let complete = if let Some(received) = received {
             let admitted =
                 receive::sync(cx, &mut self.directory, port, frame.source, &message, received)
                     .ok_or(Refusal::Quiet)?;
@@ -197,7 +230,7 @@ impl Instance {
         complete.map_or(Ok(()), |complete| self.arrived(index, complete))
     }
 
-    fn arrived(&mut self, index: usize, complete: Complete) -> Result<(), Refusal> {
+    pub(super) fn arrived(&mut self, index: usize, complete: Complete) -> Result<(), Refusal> {
         let (cx, port) = (&mut self.cx, &mut self.ports[index]);
         if let Duty::Transparent(clock) = &mut self.duty {
             return clock.arrived(cx, port, complete);
@@ -210,6 +243,7 @@ impl Instance {
     fn peer_delay(
         &mut self,
         index: usize,
+        frame: &Frame<'_>,
         message: &Message,
         received: Option<Reading>,
     ) -> Result<(), Refusal> {
@@ -228,7 +262,7 @@ impl Instance {
                 port.link.handle_response(cx, message, received)
             }
             Body::PdelayRespFollowUp(_) => {
-                port.link.handle_follow_up(cx, &mut port.checks, message)
+                port.link.handle_follow_up(cx, &mut port.checks, frame.source, message)
             }
             _ => {
                 let received = timestamp(cx, index, received)?;
@@ -281,7 +315,10 @@ impl Instance {
             (Duty::Grandmaster(grandmaster), _)
                 if message.tlvs.iter().any(Tlv::holds::<ProbeRequest>) =>
             {
-                grandmaster.answer_probe(cx, port, message, received)
+                let answer =
+                    grandmaster.answer_probe(cx, index, &mut port.probes, message, received)?;
+                cx.send(index, &answer, None);
+                Ok(())
             }
             (_, Some(security)) => {
                 let result = self.directory.probe_reply(cx, &security, port, message, received);

@@ -1,5 +1,6 @@
 //! One clock in one domain, with one role: what IEEE 1588 calls a PTP instance.
 
+mod datagrams;
 mod frames;
 mod management;
 
@@ -8,12 +9,14 @@ use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Reason, Role};
 use vouchtime_wire::{Instant, Local, Reading};
 
+use crate::budget::Budget;
 use crate::context::{Context, Purpose};
 use crate::grandmaster::{Grandmaster, Reference};
 use crate::job::Outcome;
-use crate::port::Port;
+use crate::port::{PROBES, Port};
 use crate::receive::Directory;
 use crate::refusal::Refusal;
+use crate::side::Collector;
 use crate::slave::Slave;
 use crate::transparent::TransparentClock;
 use crate::{Attachment, Carrier, Credentials, Event, JobDone, PortState, Settings, Status, Token};
@@ -22,6 +25,9 @@ pub(crate) struct Instance {
     pub(crate) cx: Context,
     ports: Vec<Port>,
     directory: Directory,
+    collector: Collector,
+    /// For probes that come over the second network.
+    datagram_probes: Budget,
     duty: Duty,
 }
 
@@ -56,7 +62,14 @@ impl Instance {
             Role::TransparentClock => Duty::Transparent(TransparentClock::new(&cx).into()),
             Role::Slave => Duty::Slave(Slave::new(&cx).into()),
         };
-        Self { directory: Directory::new(&cx), cx, ports, duty }
+        Self {
+            directory: Directory::new(&cx),
+            collector: Collector::new(&cx),
+            datagram_probes: Budget::per_second(PROBES, now.local),
+            cx,
+            ports,
+            duty,
+        }
     }
 
     /// Sets the present moment, ahead of an input.
@@ -119,7 +132,7 @@ impl Instance {
         self.review();
     }
 
-    pub(crate) fn handle_source(&mut self, reference: Reference) {
+    pub(crate) fn handle_source(&mut self, reference: Option<Reference>) {
         if let Duty::Grandmaster(grandmaster) = &mut self.duty {
             grandmaster.handle_source(&mut self.cx, reference);
         }
@@ -131,11 +144,18 @@ impl Instance {
         slave.reference(&self.cx)
     }
 
+    /// A slave's time, for its plain ports.
+    pub(crate) fn verified_time(&self) -> Option<Reference> {
+        let Duty::Slave(slave) = &self.duty else { return None };
+        slave.verified_time(&self.cx)
+    }
+
     pub(crate) fn handle_clock_jump(&mut self) {
         let cx = &mut self.cx;
         cx.epoch = cx.rng.random();
         self.ports.iter_mut().for_each(|port| port.restart(cx));
         self.directory.forget_clock();
+        self.collector = Collector::new(cx);
         match &mut self.duty {
             Duty::Grandmaster(grandmaster) => grandmaster.forget_clock(cx),
             Duty::Transparent(clock) => **clock = TransparentClock::new(cx),
@@ -151,7 +171,9 @@ impl Instance {
 
     pub(crate) fn handle_timeout(&mut self) {
         self.review();
+        self.collect();
         let cx = &mut self.cx;
+        self.collector.handle_timeout(cx);
         if let Duty::Grandmaster(grandmaster) = &mut self.duty {
             grandmaster.handle_timeout(cx);
         }
@@ -198,7 +220,10 @@ impl Instance {
         let ports = self.ports.iter().flat_map(|port| {
             [Some(port.link.deadline()), port.path.deadline(), port.pairing.deadline()]
         });
-        ports.chain([duty, self.directory.deadline(self.cx.local())]).flatten().min()
+        ports
+            .chain([duty, self.collector.deadline(), self.directory.deadline(self.cx.local())])
+            .flatten()
+            .min()
     }
 
     pub(crate) fn served(&self, at: Instant<Local>) -> Option<crate::Served> {

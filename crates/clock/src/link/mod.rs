@@ -12,12 +12,14 @@ use std::collections::VecDeque;
 use rand::RngExt;
 use vouchtime_auth::{Name, Reason};
 use vouchtime_wire::record::{Challenge, SYNC_LEN, Seal};
-use vouchtime_wire::{Body, Instant, Local, Message, PortIdentity, Reading, Span, Timestamp};
+use vouchtime_wire::{
+    Body, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span, Timestamp,
+};
 
 use self::audience::Audience;
 use self::delay::{Exchange, MeanDelay};
 pub(crate) use self::end_to_end::EndToEnd;
-pub(crate) use self::neighbour::Neighbour;
+pub(crate) use self::neighbour::{Neighbour, judge_flight};
 use self::request::{Request, Signed};
 pub(crate) use self::responder::Answer;
 use crate::budget::Budget;
@@ -163,13 +165,14 @@ impl Link {
         &mut self,
         cx: &mut Context,
         checks: &mut Budget,
+        mac: MacAddr,
         message: &Message,
     ) -> Result<(), Refusal> {
         let sequence = message.header.sequence;
         if let Some(request) = self.request(sequence) {
             request.add_plain_follow_up(message);
         }
-        let checked = self.check_follow_up(cx, checks, message);
+        let checked = self.check_follow_up(cx, checks, mac, message);
         checked.and(self.settle(cx, sequence))
     }
 
@@ -177,6 +180,7 @@ impl Link {
         &mut self,
         cx: &Context,
         checks: &mut Budget,
+        mac: MacAddr,
         message: &Message,
     ) -> Result<(), Refusal> {
         let Some(security) = &cx.security else { return Ok(()) };
@@ -188,7 +192,7 @@ impl Link {
         let request = self.request(message.header.sequence).ok_or(Reason::Replayed)?;
         checks.spend(cx.local())?;
         let (member, proof) = security.verifier.peer_delay(message)?;
-        Ok(request.add_signed(Signed { port: message.header.source, member, proof })?)
+        Ok(request.add_signed(Signed { port: message.header.source, member, proof, mac })?)
     }
 
     fn request(&mut self, sequence: u16) -> Option<&mut Request> {
@@ -228,7 +232,7 @@ impl Link {
         signed: Signed,
         exchange: Exchange,
     ) -> Result<(), Refusal> {
-        let Signed { port, member, proof } = signed;
+        let Signed { port, member, proof, mac } = signed;
         self.neighbours
             .retain(|neighbour| neighbour.port != port || neighbour.epoch == proof.epoch);
         let same_clock =
@@ -245,6 +249,7 @@ impl Link {
                 self.neighbours.len() - 1
             }
         };
+        self.neighbours[index].mac = mac;
         self.neighbours[index].measured(cx, member, exchange)
     }
 
@@ -253,6 +258,21 @@ impl Link {
         self.neighbours
             .iter()
             .find(|neighbour| (neighbour.port, neighbour.epoch) == (seal.egress, seal.epoch))
+    }
+
+    /// The neighbour that last answered from this address, or else the only one.
+    pub(crate) fn behind(&self, mac: MacAddr) -> Option<&Neighbour> {
+        let there = self
+            .neighbours
+            .iter()
+            .filter(|neighbour| neighbour.mac == mac || self.neighbours.len() == 1);
+        there.max_by_key(|neighbour| neighbour.heard)
+    }
+
+    /// Whether all that answers is a device outside the roster, such as a switch that cannot sign.
+    pub(crate) fn has_only_a_stranger(&self, cx: &Context) -> bool {
+        !self.has_neighbour()
+            && self.plain.as_ref().is_some_and(|plain| cx.is_stranger(plain.port.clock))
     }
 
     pub(crate) fn has_neighbour(&self) -> bool {

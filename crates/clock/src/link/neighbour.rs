@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use vouchtime_auth::{Blame, Member, Reason, Rejection};
+use vouchtime_auth::{Member, Reason};
 use vouchtime_wire::record::Seal;
-use vouchtime_wire::{Instant, Local, Peer, PortIdentity, Reading, Span};
+use vouchtime_wire::{Instant, Local, MacAddr, Peer, PortIdentity, Reading, Span};
 
 use super::delay::{Exchange, MeanDelay};
 use crate::context::Context;
@@ -12,8 +12,10 @@ use crate::estimate::{Bracket, Estimate, Interval, Observed};
 use crate::refusal::Refusal;
 
 pub(crate) struct Neighbour {
-    pub(super) port: PortIdentity,
-    pub(super) epoch: u64,
+    pub(crate) port: PortIdentity,
+    pub(crate) epoch: u64,
+    /// Where its latest answer came from. Nobody signs that.
+    pub(super) mac: MacAddr,
     /// The roster's entry for the key that signed the latest exchange.
     pub(crate) member: Arc<Member>,
     pub(super) heard: Instant<Local>,
@@ -29,6 +31,7 @@ impl Neighbour {
         Self {
             port,
             epoch,
+            mac: MacAddr::zero(),
             member,
             heard: cx.local(),
             clock,
@@ -70,13 +73,7 @@ impl Neighbour {
         seal: &Seal,
         received: Reading,
     ) -> Result<Estimate, Refusal> {
-        if self.too_slow {
-            return Err(self.blame_link(cx, Reason::LinkDelay));
-        }
-        let (Some(arrived), Some(mean)) = (self.clock.reading(received.local), self.delay.get())
-        else {
-            return Err(self.blame_link(cx, Reason::PeerDelayImpossible));
-        };
+        let (arrived, mean) = self.mapping(cx, received.local)?;
         let sent: Instant<Peer> = seal.sync_sent.instant().ok_or(Reason::Malformed)?;
         let limit = cx.settings.max_link_delay;
         let rates = self.clock.rate(received.local, limit);
@@ -86,19 +83,41 @@ impl Neighbour {
         let flight: Interval<Span> = in_our_seconds(arrived.lo)
             .hull(in_our_seconds(arrived.hi))
             .widen(received.error + Span::nanos(seal.error_ns.into()));
-        if flight.hi < Span::ZERO {
-            return Err(self.blame_link(cx, Reason::SyncEarly));
+        judge_flight(flight, mean, limit).map_err(|reason| self.blame_link(cx, reason))
+    }
+
+    /// What its clock read when ours read `at`, and the link's mean delay.
+    pub(crate) fn mapping(
+        &self,
+        cx: &Context,
+        at: Instant<Local>,
+    ) -> Result<(Interval<Instant<Peer>>, Span), Refusal> {
+        if self.too_slow {
+            return Err(self.blame_link(cx, Reason::LinkDelay));
         }
-        if flight.lo > limit {
-            return Err(self.blame_link(cx, Reason::SyncLate));
-        }
-        let value = flight.nearest(mean);
-        Ok(Estimate { value, error: flight.far_end(value) })
+        self.clock
+            .reading(at)
+            .zip(self.delay.get())
+            .ok_or_else(|| self.blame_link(cx, Reason::PeerDelayImpossible))
     }
 
     fn blame_link(&self, cx: &Context, reason: Reason) -> Refusal {
-        let blame =
-            Blame::Link { from: Some(self.member.name.clone()), to: cx.settings.name.clone() };
-        Rejection { reason, blame }.into()
+        cx.blame_link(Some(self.member.name.clone()), reason).into()
     }
+}
+
+/// The delay to apply for a Sync whose time on a link lies in `flight`.
+pub(crate) fn judge_flight(
+    flight: Interval<Span>,
+    mean: Span,
+    limit: Span,
+) -> Result<Estimate, Reason> {
+    if flight.hi < Span::ZERO {
+        return Err(Reason::SyncEarly);
+    }
+    if flight.lo > limit {
+        return Err(Reason::SyncLate);
+    }
+    let value = flight.nearest(mean);
+    Ok(Estimate { value, error: flight.far_end(value) })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use vouchtime_auth::{Member, Reason};
 use vouchtime_wire::record::{Challenge, Nonce, PeerDelayProof};
-use vouchtime_wire::{Body, Flags, Instant, Message, Peer, PortIdentity, Reading, Span};
+use vouchtime_wire::{Body, Flags, Instant, MacAddr, Message, Peer, PortIdentity, Reading, Span};
 
 use super::MAX_PEERS;
 use super::delay::Exchange;
@@ -16,6 +16,7 @@ pub(super) struct Signed {
     pub(super) port: PortIdentity,
     pub(super) member: Arc<Member>,
     pub(super) proof: PeerDelayProof,
+    pub(super) mac: MacAddr,
 }
 
 /// A Pdelay_Resp. It is unsigned: its nonce is what ties it to a [`Signed`].

@@ -32,7 +32,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    /// `interval` is the message's own claim. It decides only whether a drop is reported.
+    /// `now` is when the message came. `interval` is the message's own claim. It decides only whether a drop is reported.
     pub(super) fn age(
         &self,
         port: usize,
@@ -40,7 +40,9 @@ impl Counters {
         interval: Span,
         now: Instant<Local>,
     ) -> Result<Age, Reason> {
-        let floors = self.accepted.get(&port).into_iter().chain(&self.probed);
+        // A probe says nothing of a message that came before its answer.
+        let probed = self.probed.as_ref().filter(|floor| floor.raised <= now);
+        let floors = self.accepted.get(&port).into_iter().chain(probed);
         let ages = floors.filter(|floor| counter <= floor.counter).map(|floor| {
             let behind = u32::try_from(floor.counter - counter).unwrap_or(u32::MAX);
             now - floor.raised + interval * behind

@@ -1,14 +1,14 @@
 //! The grandmasters that a node has heard, and the two messages that tell of them.
 
 use vouchtime_auth::{Blame, Reason, Rejection, SignedSync, VerifiedSession};
-use vouchtime_wire::record::{self, AnnounceProof, ProbeReply, SessionId};
+use vouchtime_wire::record::{self, AnnounceProof, ProbeReply, SessionId, Witness};
 use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Message, PortIdentity, Reading, Span};
 
 use super::counters::Age;
 use super::plain::PlainMasters;
 use super::session::Session;
 use super::source::Source;
-use super::{Announced, LIFETIME};
+use super::{Announced, Arrival, LIFETIME};
 use crate::context::{Context, Security};
 use crate::estimate::Bracket;
 use crate::port::Port;
@@ -150,10 +150,8 @@ impl Directory {
         id: SessionId,
     ) -> Result<&mut Session, Refusal> {
         let now = cx.local();
-        // A node that has just started waits for an Announce, and then for its probe.
-        let grace = Span::from_log_secs(cx.settings.log_announce_interval) * 2 + Span::millis(500);
         // The sender chooses the ids, so it must not get a fresh grace for each.
-        let mut not_yet = |reason| port.patience.refuse(reason, grace, now);
+        let mut not_yet = |reason| port.patience.refuse(reason, grace(cx), now);
         let Some((source, session)) =
             self.source(clock).and_then(|source| Some((source, source.session(id)?)))
         else {
@@ -171,6 +169,47 @@ impl Directory {
         }
         let source = self.sources.iter_mut().find(|source| source.clock == clock);
         source.and_then(|source| source.session_mut(id)).ok_or(Refusal::Quiet)
+    }
+
+    /// The timescale of a grandmaster that stands for election, and what probes have proved of it.
+    pub(crate) fn standing(
+        &self,
+        cx: &Context,
+        port: &mut Port,
+        clock: ClockIdentity,
+    ) -> Result<&(u64, Bracket<Master>), Refusal> {
+        let source = self.source(clock).filter(|source| source.announced(cx, None).is_some());
+        let reason = if self.source(clock).is_some() {
+            Reason::UnconfirmedSession
+        } else {
+            Reason::NoAnnounce
+        };
+        source
+            .and_then(|source| source.proven.as_ref())
+            .ok_or_else(|| port.patience.refuse(reason, grace(cx), cx.local()))
+    }
+
+    /// Checks the session and counter that a grandmaster has stated for a bare Sync. Returns its
+    /// timescale, and roughly its time.
+    pub(crate) fn witnessed(
+        &mut self,
+        cx: &Context,
+        port: &mut Port,
+        arrival: &Arrival,
+        origin: &Witness,
+    ) -> Result<(u64, Instant<Master>), Refusal> {
+        let (clock, came) = (arrival.sync.source.clock, arrival.received.local);
+        let session = self.live_session(cx, port, clock, origin.session)?;
+        let interval = Span::from_log_secs(arrival.sync.log_interval);
+        if session.syncs.age(port.index, origin.counter, interval, came)? == Age::Recent {
+            return Err(Refusal::Quiet);
+        }
+        session.syncs.accept(port.index, origin.counter, came);
+        let timescale = session.verified.record().timescale;
+        Ok((
+            timescale,
+            self.source(clock).and_then(|source| source.time(came)).ok_or(Refusal::Quiet)?,
+        ))
     }
 
     /// The Sync's timescale and roughly its time, unless its session has ended.
@@ -271,6 +310,11 @@ impl Directory {
         self.sources.push(Source::new(session, now));
         self.sources.last_mut().expect("just pushed")
     }
+}
+
+/// A node that has just started waits for an Announce, and then for its probe.
+fn grace(cx: &Context) -> Span {
+    Span::from_log_secs(cx.settings.log_announce_interval) * 2 + Span::millis(500)
 }
 
 /// Messages that were on their way when the session ended raise no alarm.

@@ -10,25 +10,29 @@ mod directory;
 mod pairing;
 mod plain;
 mod prober;
+mod reunion;
 mod session;
 mod source;
+mod window;
 
-use vouchtime_auth::{Blame, CheckedChain, Reason, Rejection, Sealed, SignedSync};
-use vouchtime_wire::record::{Chain, SyncProof};
-use vouchtime_wire::{Body, Header, Instant, MacAddr, Master, Message, Reading, Span};
+use vouchtime_auth::{Blame, CheckedChain, Member, Reason, Rejection, Sealed, SignedSync};
+use vouchtime_wire::record::{Chain, Seal, SyncProof};
+use vouchtime_wire::{Body, Correction, Header, Instant, MacAddr, Master, Message, Reading, Span};
 
 pub(crate) use self::announced::{Announced, RECEIPT_TIMEOUT, Rank, rank};
 use self::counters::Age;
 pub(crate) use self::directory::Directory;
 use self::pairing::Pair;
 pub(crate) use self::pairing::{Key, LIFETIME, Pairing};
+pub(crate) use self::reunion::Reunion;
+pub(crate) use self::window::Window;
 use crate::context::{Context, Security};
 use crate::estimate::Estimate;
 use crate::port::Port;
 use crate::refusal::Refusal;
 
 /// A neighbour that is there answers the hurried peer delay well within this.
-const NEIGHBOUR_GRACE: Span = Span::secs(1);
+pub(crate) const NEIGHBOUR_GRACE: Span = Span::secs(1);
 
 /// A Sync and its Follow_Up, as their standard fields have them.
 #[derive(Debug)]
@@ -63,6 +67,8 @@ pub(crate) struct Vouched {
     pub(crate) checked: CheckedChain,
     /// The last link, in our seconds.
     pub(crate) flight: Estimate,
+    /// What switches that cannot sign added there, if it is not a signed link.
+    pub(crate) unvouched: Option<Span>,
     pub(crate) timescale: u64,
 }
 
@@ -110,22 +116,37 @@ fn check_sync(
     message: &Message,
 ) -> Result<(SignedSync, bool), Refusal> {
     let (now, interval) = (cx.local(), Span::from_log_secs(message.header.log_interval));
+    let allows_unsigned = cx.settings.ports[port.index].allows_unsigned_hops;
+    // Its Follow_Up will show that a switch is in the way, which says more than "unsigned".
+    if !allows_unsigned
+        && port.link.has_only_a_stranger(cx)
+        && !cx.is_stranger(message.header.source.clock)
+    {
+        return Err(Refusal::Quiet);
+    }
     let proof: SyncProof = security.verifier.read(message)?;
     let session = directory.live_session(cx, port, message.header.source.clock, proof.session)?;
     let age = session.syncs.age(port.index, proof.counter, interval, now)?;
     port.checks.spend(now)?;
-    let signed = security.verifier.sync(message, &session.verified)?;
+    let mut as_sent = std::borrow::Cow::Borrowed(message);
+    if allows_unsigned {
+        // A one-step switch adds its share here. That is counted once the Follow_Up has come.
+        as_sent.to_mut().header.correction = Correction::ZERO;
+    }
+    let signed = security.verifier.sync(&as_sent, &session.verified)?;
     if age == Age::Recent {
         return Err(Refusal::Quiet);
     }
-    if !port.link.has_neighbour() {
+    let has_plain_link = allows_unsigned && port.link.plain_delay(now).is_ok();
+    if !port.link.has_neighbour() && !has_plain_link {
         // Without one the Follow_Up cannot pass, and a forwarded Sync would alarm the next node.
         port.link.hurry();
         return Err(port.patience.refuse(Reason::NoPeerDelay, NEIGHBOUR_GRACE, now));
     }
     session.syncs.accept(port.index, proof.counter, now);
     // In a ring, a copy that is bound to fail must not take the place of one that is not.
-    let is_viable = port.link.has_viable_neighbour(&cx.settings.ports[port.index]);
+    let is_viable =
+        has_plain_link || port.link.has_viable_neighbour(&cx.settings.ports[port.index]);
     Ok((signed, is_viable && session.syncs.claim(proof.counter)))
 }
 
@@ -160,7 +181,14 @@ fn check_follow_up(
     message: &Message,
 ) -> Result<Sealed, Refusal> {
     let (now, key) = (cx.local(), Key::of(&message.header));
-    let Chain { origin, .. } = security.verifier.read(message)?;
+    let Chain { mode, origin, .. } = security.verifier.read(message)?;
+    if Some(mode) != cx.settings.mode.inline() {
+        return Err(Reason::WrongMode.into());
+    }
+    let allows_unsigned = cx.settings.ports[port.index].allows_unsigned_hops;
+    if !allows_unsigned && port.link.has_only_a_stranger(cx) {
+        return Err(Reason::UnsignedHop.into());
+    }
     let awaited = port.pairing.signed_sync(key).map(|sync| (sync.session, sync.counter));
     if awaited.is_some_and(|awaited| awaited != (origin.session, origin.counter)) {
         return Err(Reason::SyncMismatch.into());
@@ -173,7 +201,11 @@ fn check_follow_up(
         age = session.syncs.age(port.index, origin.counter, interval, now)?;
     }
     port.checks.spend(now)?;
-    let sealed = security.verifier.follow_up(message)?;
+    let sealed = if allows_unsigned {
+        security.verifier.follow_up_with_any_correction(message)
+    } else {
+        security.verifier.follow_up(message)
+    }?;
     if port.pairing.conflicts(key, &sealed) {
         let blame = Blame::Node(sealed.sealer.name.clone());
         return Err(Rejection { reason: Reason::ConflictingFollowUp, blame }.into());
@@ -191,7 +223,7 @@ fn complete(
     if let (Some(security), Some(proof), Some(sealed)) =
         (cx.security.clone(), &pair.sync.proof, &pair.follow_up.sealed)
     {
-        let checked = check_pair(cx, &security, directory, port, proof, sealed, pair.sync.received);
+        let checked = check_pair(cx, &security, directory, port, proof, sealed, &pair);
         vouched = port.passed(cx, checked);
     }
     (vouched.is_some() || cx.accepts_plain()).then(|| (Arrival::new(port.index, pair), vouched))
@@ -204,22 +236,62 @@ fn check_pair(
     port: &mut Port,
     sync: &SignedSync,
     sealed: &Sealed,
-    received: Reading,
+    pair: &Pair,
 ) -> Result<Vouched, Refusal> {
+    let (received, limits) = (pair.sync.received, cx.settings.limits(port.index));
     // The session was live when the Sync came; if it has ended since, the Sync ends with it.
     let (timescale, time) = directory.proven_time(sync, received.local).ok_or(Refusal::Quiet)?;
-    let Some(neighbour) = port.link.sealer(&sealed.seal) else {
+    let total = pair
+        .sync
+        .header
+        .correction
+        .span()
+        .and_then(|own| pair.follow_up.message.header.correction.plus(own).span());
+    let added = total.zip(sealed.seal.correction.span()).map(|(total, vouched)| total - vouched);
+    let is_direct = added == Some(Span::ZERO) && port.link.sealer(&sealed.seal).is_some();
+
+    let (flight, unvouched) = match limits.unvouched.filter(|_| !is_direct) {
+        // A link that can be checked is, even where it need not be.
+        None => (last_link(cx, port, &sealed.sealer, &sealed.seal, time, received), None),
+        Some(most) => {
+            let added = added.filter(|added| added.abs() <= most).ok_or(Reason::UnvouchedLimit)?;
+            (unsigned_link(cx, port, &sealed.sealer), Some(added))
+        }
+    };
+    // A chain that is bad in itself says more than a flight that it has made look wrong.
+    let checked = security.verifier.chain(sealed, sync, time, limits)?;
+    Ok(Vouched { checked, flight: flight?, unvouched, timescale })
+}
+
+/// Checks that `seal` is a neighbour's, and the Sync's flight from there.
+pub(crate) fn last_link(
+    cx: &Context,
+    port: &mut Port,
+    sealer: &Member,
+    seal: &Seal,
+    time: Instant<Master>,
+    received: Reading,
+) -> Result<Estimate, Refusal> {
+    let Some(neighbour) = port.link.sealer(seal) else {
         port.link.hurry();
         return Err(port.patience.refuse(Reason::NotNeighbour, NEIGHBOUR_GRACE, cx.local()));
     };
-    if !cx.settings.ports[port.index].allows(&sealed.sealer.name) {
+    if !cx.settings.ports[port.index].allows(&sealer.name) {
         return Err(Reason::NeighbourNotAllowed.into());
     }
     // Peer delay was provisional: there may have been no time to judge its key by.
     if !neighbour.member.in_date(time) {
         return Err(Reason::OutOfDate.into());
     }
-    let checked = security.verifier.chain(sealed, sync, time, cx.settings.max_link_delay)?;
-    let flight = neighbour.flight(cx, &sealed.seal, received)?;
-    Ok(Vouched { checked, flight, timescale })
+    neighbour.flight(cx, seal, received)
+}
+
+/// The delay to the switch before us, which nothing vouches for.
+fn unsigned_link(cx: &Context, port: &mut Port, sealer: &Member) -> Result<Estimate, Refusal> {
+    if !cx.settings.ports[port.index].allows(&sealer.name) {
+        return Err(Reason::NeighbourNotAllowed.into());
+    }
+    let value =
+        Some(port.plain_delay(cx)?).filter(|delay| delay.abs() <= cx.settings.max_link_delay);
+    Ok(Estimate { value: value.ok_or(Reason::LinkDelay)?, error: Span::ZERO })
 }

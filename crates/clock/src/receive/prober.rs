@@ -4,6 +4,7 @@ use rand::RngExt;
 use vouchtime_wire::record::{PROBE_LEN, ProbeRequest, SessionId};
 use vouchtime_wire::{Body, ClockIdentity, Instant, Local, PortIdentity, Span};
 
+use crate::Notice;
 use crate::context::Context;
 
 /// The least time between two probes, however many sessions are waiting.
@@ -94,7 +95,11 @@ impl Prober {
         let mut message = cx.message(port, self.sequence, Body::Signaling(target));
         message.set_record(security.site(), &request);
         message.pad_to(PROBE_LEN);
-        cx.send(port, &message, None);
+        match (cx.settings.probes_by_udp, cx.address_of(grandmaster)) {
+            (false, _) => cx.send(port, &message, None),
+            (true, Some(address)) => cx.send_datagram(address, &message),
+            (true, None) => cx.notice(Notice::NoAddress(cx.name_of(grandmaster))),
+        }
 
         // `now` was read before the frame can leave, which is all that the bracket needs.
         (self.outstanding, self.last_sent) = (Some(request), now);

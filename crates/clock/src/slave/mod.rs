@@ -110,7 +110,8 @@ impl Slave {
         self.follow_utc(sample.announced(), sample.measurement().master);
         sample.set_utc(self.utc);
         cx.events.push_back(Event::Sample(Box::new(sample.measurement().clone())));
-        self.patience = interval * 3 + LIFETIME / 2;
+        let wait = if cx.is_side_channel() { crate::side::TIMEOUT } else { Span::ZERO };
+        self.patience = interval * 3 + LIFETIME / 2 + wait;
         let judged = self.servo.get_or_insert_with(|| Servo::new(cx, &sample)).sample(cx, &sample);
         if let Err(Refusal::Blamed(rejection)) = judged.map_err(blame_path) {
             // Now, so that the alarm comes before any step.
@@ -198,6 +199,25 @@ impl Slave {
                 .servo
                 .as_ref()
                 .is_some_and(|servo| servo.syntony().readings() >= SETTLED_SAMPLES)
+    }
+
+    /// The time that it last locked to, for its plain ports: if that is verified, and still within
+    /// `max_error`.
+    pub(crate) fn verified_time(&self, cx: &Context) -> Option<Reference> {
+        let (servo, latest, now) = (self.servo.as_ref()?, self.latest.as_ref()?, cx.local());
+        let line = servo.held().filter(|_| !cx.accepts_plain())?;
+        let bounds = servo
+            .bounds(line.at(now), cx.now)
+            .filter(|bounds| bounds.insider <= cx.settings.max_error)?;
+        let reference = Reference::of_master(
+            latest.announced(),
+            now,
+            self.patience + SLEW_TIME,
+            line,
+            self.utc,
+            bounds.outsider,
+        );
+        Some(reference.passed_on(self.state != State::Locked))
     }
 
     /// Its time, for a grandmaster to serve.

@@ -32,7 +32,7 @@ impl Sample {
         arrival: &Arrival,
         verified: &Verified,
     ) -> Result<Self, Refusal> {
-        let Vouched { checked, flight, timescale } = verified.vouched();
+        let Vouched { checked, flight, unvouched, timescale } = verified.vouched();
         let (grandmaster, received) = (checked.grandmaster(), arrival.received);
         let clock = grandmaster.signer.clock;
         let blame_path =
@@ -48,8 +48,10 @@ impl Sample {
         let syntony =
             followed.filter(|syntony| syntony.follows(clock, Some(*timescale))).unwrap_or(&fresh);
         let link: Estimate = syntony.convert(received.local, *flight);
-        let master = checked.departure + link.value;
-        let outsider = checked.bound + link.error + received.error + received.wall_error;
+        let master = checked.departure + unvouched.unwrap_or_default() + link.value;
+        let chain_bound = checked.bound.filter(|_| unvouched.is_none());
+        let outsider =
+            chain_bound.map(|bound| bound + link.error + received.error + received.wall_error);
 
         let (_, bracket) = directory
             .proven(clock)
@@ -58,8 +60,10 @@ impl Sample {
         let limits = bracket.reading(received.local).ok_or(Refusal::Quiet)?.widen(received.error);
         if !limits.contains(master) {
             // Noise within the chain's own bound can do this to an honest path, now and then.
-            let is_within_its_bound =
-                Interval::point(master).widen(outsider).intersect(limits).is_some();
+            let is_within_its_bound = Interval::point(master)
+                .widen(outsider.unwrap_or(limits.hi - limits.lo))
+                .intersect(limits)
+                .is_some();
             if is_within_its_bound
                 && port.patience.refuse(Reason::OutsideBracket, BRACKET_GRACE, cx.local())
                     == Refusal::Quiet
@@ -74,11 +78,18 @@ impl Sample {
             name: member.name.clone(),
             residence: hop.residence.span().unwrap_or_default(),
             link_delay: hop.link_delay.span().unwrap_or_default(),
-            bound: hop.bound.span().unwrap_or_default(),
+            bound: hop.bound.span(),
         });
-        let bounds = Bounds { outsider, insider: limits.far_end(master) + received.wall_error };
-        let voucher =
-            Voucher { bounds, source_error: announced.source_error, hops: hops.collect() };
+        let insider = limits.far_end(master) + received.wall_error;
+        let bounds = Bounds { outsider: outsider.unwrap_or(insider), insider };
+        let shares = checked.chain.hops.iter().filter_map(|hop| hop.unvouched.span());
+        let unvouched = outsider.is_none().then(|| shares.chain(*unvouched).sum());
+        let voucher = Voucher {
+            bounds,
+            unvouched,
+            source_error: announced.source_error,
+            hops: hops.collect(),
+        };
         let mut sample =
             Self::new(arrival, announced, grandmaster.name.clone(), master, link.value);
         sample.measurement.voucher = Some(voucher);

@@ -245,7 +245,7 @@ impl Servo {
     }
 
     /// How far `time` can be from the grandmaster's.
-    fn bounds(&self, time: Instant<Master>, now: Reading) -> Option<Bounds> {
+    pub(super) fn bounds(&self, time: Instant<Master>, now: Reading) -> Option<Bounds> {
         let distance =
             |limits: Interval<Instant<Master>>| limits.far_end(time) + now.error + now.wall_error;
         let insider = distance(self.limits(now.local)?);

@@ -9,12 +9,15 @@ mod relay;
 mod transit;
 
 use vouchtime_auth::{Blame, Reason, Rejection};
-use vouchtime_wire::record::{ProbeReply, ProbeRequest};
-use vouchtime_wire::{Body, ClockIdentity, Frame, Message, PRIMARY_MULTICAST, Reading, Span};
+use vouchtime_wire::record::{Ingress, ProbeReply, ProbeRequest};
+use vouchtime_wire::{
+    Body, ClockIdentity, Correction, Frame, MacAddr, Message, PRIMARY_MULTICAST, Reading, Span,
+    Timestamp,
+};
 
 use self::path_delay::{Answer, Requests};
 use self::relay::Relay;
-use self::transit::{Due, Envelope, Onward, Transits};
+use self::transit::{Due, Envelope, Onward, Transits, Vouching};
 use crate::DelayMechanism;
 use crate::context::Context;
 use crate::estimate::{Estimate, Syntony};
@@ -77,13 +80,18 @@ impl TransparentClock {
             port.forwards.spend(cx.local())?;
         }
         if admitted.is_first {
+            let mut sync = sync.clone();
+            if admitted.is_verified {
+                // What a switch has added goes on in our record instead.
+                sync.header.correction = Correction::ZERO;
+            }
             self.last_transit += 1;
             self.transits.forward(
                 cx,
                 self.last_transit,
                 port.index,
                 own_envelope(cx),
-                sync,
+                &sync,
                 received,
             );
         }
@@ -120,14 +128,63 @@ impl TransparentClock {
             None => return Err(Refusal::Quiet),
         };
         self.syntonise(cx, &arrival, vouched.as_ref(), link);
-        let checked = vouched.as_ref().map(|vouched| vouched.checked.clone());
+        let vouching = vouched.as_ref().map_or(Vouching::Nothing, |vouched| Vouching::Inline {
+            checked: vouched.checked.clone().into(),
+            unvouched: vouched.unvouched,
+        });
         let due = self
             .transits
-            .follow_up_came(key, Onward { follow_up: arrival.follow_up.clone(), link, checked });
+            .follow_up_came(key, Onward { follow_up: arrival.follow_up.clone(), link, vouching });
         self.pass_on(cx, &due);
         if let Some(vouched) = vouched {
             cx.jobs.verify(cx.epoch, arrival, vouched, true);
         }
+        Ok(())
+    }
+
+    /// Takes in a bare pair, to pass it on with a statement of how it came.
+    pub(crate) fn witness(
+        &mut self,
+        cx: &mut Context,
+        directory: &Directory,
+        port: &mut Port,
+        sender: MacAddr,
+        arrival: Arrival,
+    ) -> Result<(), Refusal> {
+        let (key, received, grandmaster) =
+            (Key::of(&arrival.sync), arrival.received, arrival.sync.source.clock);
+        if !self.transits.awaits(arrival.port, key, received.local) {
+            return Err(Refusal::Quiet);
+        }
+        let (timescale, proven) = directory.standing(cx, port, grandmaster)?;
+        let neighbour = crate::side::neighbour(cx, port, sender)?;
+        if proven.reading(received.local).is_none_or(|time| !neighbour.member.in_date(time.lo)) {
+            return Err(Reason::OutOfDate.into());
+        }
+        let (arrived, mean) = neighbour.mapping(cx, received.local)?;
+        // With room for the rates, and for rounding down.
+        let arrived = arrived.widen(received.error + received.error / 1000 + Span::nanos(1));
+        let (earliest, latest) = (Timestamp::floor(arrived.lo), Timestamp::floor(arrived.hi));
+        let ingress = Ingress {
+            upstream: neighbour.port,
+            epoch: neighbour.epoch,
+            earliest,
+            latest,
+            ..Ingress::default()
+        };
+
+        // An outsider can bend a rate that comes from bare Syncs, but not beyond what probes allow.
+        let syntony = self.syntony(cx, grandmaster);
+        syntony.follow(grandmaster, Some(*timescale), &cx.settings);
+        self.syntonise(cx, &arrival, None, exact(mean));
+        self.syntony(cx, grandmaster).adopt(proven);
+        let onward = Onward {
+            follow_up: arrival.follow_up,
+            link: exact(mean),
+            vouching: Vouching::Apart(ingress),
+        };
+        let due = self.transits.follow_up_came(key, onward);
+        self.pass_on(cx, &due);
         Ok(())
     }
 
@@ -163,7 +220,9 @@ impl TransparentClock {
             syntony.observe(
                 at,
                 departure + link.value,
-                vouched.map(|vouched| vouched.checked.bound + link.error),
+                vouched
+                    .filter(|vouched| vouched.unvouched.is_none())
+                    .and_then(|vouched| Some(vouched.checked.bound? + link.error)),
             );
         }
     }
@@ -305,7 +364,7 @@ impl TransparentClock {
         {
             // A neighbour that is only in the other domain does not answer our peer delay.
             let link = exact(port.link.plain_delay(now).unwrap_or_default());
-            let onward = Onward { follow_up: arrival.follow_up, link, checked: None };
+            let onward = Onward { follow_up: arrival.follow_up, link, vouching: Vouching::Nothing };
             self.foreign_transits
                 .follow_up_came(key, onward)
                 .iter()

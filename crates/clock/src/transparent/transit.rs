@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use vouchtime_auth::{CheckedChain, MAX_RESIDENCE};
-use vouchtime_wire::record::{Chain, Hop};
-use vouchtime_wire::{Correction, Flags, Instant, Local, MacAddr, Message, Reading, Span, Vlan};
+use vouchtime_wire::record::{Chain, Hop, Ingress, Mode, Seal, SyncId, Witness};
+use vouchtime_wire::{
+    Body, Correction, Flags, Instant, Local, MacAddr, Message, Reading, Span, Timestamp, Tlv, Vlan,
+};
 
-use crate::context::{Context, Purpose};
+use crate::context::{Context, Purpose, error_ns};
 use crate::estimate::{Estimate, Syntony, remember};
 use crate::job::Draft;
 use crate::receive::{Key, LIFETIME};
+use crate::side::Publisher;
 
 /// A lifetime of the fastest Syncs from two grandmasters.
 const MAX_TRANSITS: usize = 256;
@@ -27,8 +30,19 @@ pub(super) struct Onward {
     pub(super) follow_up: Message,
     /// In our seconds.
     pub(super) link: Estimate,
-    /// Absent if we do not vouch for it.
-    pub(super) checked: Option<CheckedChain>,
+    pub(super) vouching: Vouching,
+}
+
+/// What we say of a Sync, beyond correcting it.
+pub(super) enum Vouching {
+    Nothing,
+    /// Our record goes after this chain's. `unvouched` is what unsigned switches added since.
+    Inline {
+        checked: Box<CheckedChain>,
+        unvouched: Option<Span>,
+    },
+    /// A statement goes over the second network. This much of it is the same for every port.
+    Apart(Ingress),
 }
 
 struct Transit {
@@ -40,6 +54,8 @@ struct Transit {
     /// Egress ports that have sent the Sync, and when, but not yet its Follow_Up.
     sent: Vec<(usize, Reading)>,
     owed: usize,
+    /// The ports that sent the Sync bare, and the proof that it lacked.
+    proofs: Vec<(usize, Tlv)>,
     onward: Option<Arc<Onward>>,
 }
 
@@ -49,6 +65,7 @@ pub(super) struct Due {
     envelope: Envelope,
     received: Reading,
     sent: Reading,
+    sync_proof: Option<Tlv>,
     pub(super) onward: Arc<Onward>,
 }
 
@@ -96,6 +113,9 @@ impl Transits {
             received,
             sent: Vec::new(),
             owed: ports - 1,
+            proofs: (0..ports)
+                .filter_map(|port| Some((port, cx.proof_left_out(port, &sync)?)))
+                .collect(),
             onward: None,
         };
         remember(&mut self.table, MAX_TRANSITS, transit);
@@ -136,6 +156,11 @@ impl Transit {
             envelope: self.envelope,
             received: self.received,
             sent,
+            sync_proof: self
+                .proofs
+                .iter()
+                .find(|(own, _)| *own == port)
+                .map(|(_, proof)| proof.clone()),
             onward: onward.clone(),
         };
         std::mem::take(&mut self.sent).into_iter().map(due).collect()
@@ -153,40 +178,87 @@ impl Due {
         let link = convert(self.onward.link);
         let mut message = self.onward.follow_up.clone();
         message.header.correction = message.header.correction.plus(residence.value + link.value);
-        let (Some(security), Some(checked)) = (&cx.security, &self.onward.checked) else {
-            return cx.send_payload(
-                self.port,
-                self.envelope.destination,
-                self.envelope.vlan,
-                &message.encode(),
-                None,
-            );
-        };
-        // To sign this would be to incur the blame. The next node reports the Follow_Up missing.
-        if !(Span::ZERO..=MAX_RESIDENCE).contains(&residence.value) {
+        // To sign this would be to incur the blame. The next node reports what it misses.
+        let is_vouchable = (Span::ZERO..=MAX_RESIDENCE).contains(&residence.value);
+        if let Vouching::Inline { checked, unvouched } = &self.onward.vouching {
+            if is_vouchable {
+                self.append(cx, message, checked, *unvouched, [residence, link]);
+            }
             return;
         }
+        cx.send_payload(
+            self.port,
+            self.envelope.destination,
+            self.envelope.vlan,
+            &message.encode(),
+            None,
+        );
+        if let (Vouching::Apart(ingress), Some(security), Body::FollowUp(origin_time), true) =
+            (&self.onward.vouching, &cx.security, message.body, is_vouchable)
+        {
+            let witness = Witness {
+                generation: security.notary.signer.generation,
+                sync: SyncId { source: message.header.source, sequence: message.header.sequence },
+                origin_time,
+                correction: message.header.correction,
+                sync_sent: Timestamp::floor(self.sent.local),
+                error_ns: error_ns(self.sent.error),
+                epoch: cx.epoch,
+                session: [0; 8],
+                counter: 0,
+                ingress: Ingress {
+                    link_delay: link.value.into(),
+                    residence: residence.value.into(),
+                    error: residence.error.into(),
+                    ..*ingress
+                },
+                signature: [0; 64],
+            };
+            Publisher::publish(cx, self.port, witness);
+        }
+    }
+
+    /// Puts our record into the Follow_Up's chain, and has it signed.
+    fn append(
+        &self,
+        cx: &mut Context,
+        mut message: Message,
+        checked: &CheckedChain,
+        unvouched: Option<Span>,
+        [residence, link]: [Estimate; 2],
+    ) {
+        let Some(security) = &cx.security else { return };
+        let Ok(seal) = security.verifier.read::<Seal>(&message) else { return };
+        let bound = checked
+            .bound
+            .filter(|_| unvouched.is_none())
+            .map(|bound| bound + link.error + residence.error);
         let hop = Hop {
             egress: cx.port_identity(self.port),
             generation: security.notary.signer.generation,
             residence: residence.value.into(),
             link_delay: link.value.into(),
-            unvouched: Correction::ZERO,
-            bound: (checked.bound + link.error + residence.error).into(),
+            unvouched: unvouched.unwrap_or_default().into(),
+            bound: bound.map_or(Correction::OVERFLOW, Correction::from),
         };
+        // From the seal, since a one-step switch has put its share into the Sync.
+        message.header.correction =
+            seal.correction.plus(residence.value + link.value + unvouched.unwrap_or_default());
+        message.tlvs.retain(|tlv| !tlv.holds::<vouchtime_wire::record::SyncProof>());
         let (statement, _) = security.notary.scope.hop(&checked.trail, &hop);
-        let chain = Chain { hops: [&checked.chain.hops[..], &[hop]].concat(), ..checked.chain };
-        // Others' TLVs go on, but not so many that our record no longer fits the frame.
-        message.set_record(security.site(), &chain);
-        if message.encode().len() > vouchtime_wire::MAX_MESSAGE_LEN {
-            message.tlvs.retain(vouchtime_wire::Tlv::is_record);
+        let mut chain: Chain = checked.chain.clone();
+        chain.hops.push(hop);
+        if chain.mode == Mode::InlineEd25519 {
+            chain.seals.push(seal.into());
         }
-        cx.jobs.sign(
-            cx.epoch,
-            self.port,
-            security.notary.keys.clone(),
-            statement,
-            Draft { message, chain, sync_sent: self.sent },
-        );
+        message.set_record(security.site(), &chain);
+        // Others' TLVs go on, but not so many that our record no longer fits the frame. Under
+        // Ed25519 they must stay, since the earlier seals cover them.
+        if chain.mode == Mode::InlineBls && message.encode().len() > vouchtime_wire::MAX_MESSAGE_LEN
+        {
+            message.tlvs.retain(Tlv::is_record);
+        }
+        Draft { message, chain, sync_sent: self.sent, sync_proof: self.sync_proof.clone() }
+            .sign(cx, self.port, statement);
     }
 }

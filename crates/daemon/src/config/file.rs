@@ -1,30 +1,29 @@
 //! The keys of `node.toml`. An absent key takes its default from the profile or from the core.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander, Whole};
+use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander};
 use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{DelayMechanism, Policy, Profile};
+use vouchtime_clock::Policy;
 
-use super::values::{
-    Mode, Source, Station, Steer, TimeName, Timestamps, Transport, UnsignedHops, VlanId,
-};
+use super::ptp::{PlainPort, Ptp};
+use super::values::{Address, Mode, Probes, Source, Station, Steer, Timestamps, UnsignedHops};
 
 const YEAR: i64 = 366 * 86_400 * SECOND;
 
-type LogInterval = Whole<-7, 4>;
-type Byte = Whole<0, 255>;
-
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct File {
     #[serde(default, rename = "format")]
     _format: FormatV1,
     pub(crate) node: Node,
     #[serde(default)]
     pub(crate) port: Vec<Port>,
+    #[serde(default)]
+    pub(crate) plain_port: Vec<PlainPort>,
     #[serde(default)]
     pub(crate) ptp: Ptp,
     #[serde(default)]
@@ -33,6 +32,8 @@ pub(crate) struct File {
     pub(crate) security: Security,
     #[serde(default)]
     pub(crate) clock: Clock,
+    #[serde(default)]
+    pub(crate) addresses: BTreeMap<Name, Address>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -45,36 +46,15 @@ pub(crate) struct Node {
     pub(crate) state: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Port {
     pub(crate) interface: String,
     pub(crate) peer: Option<Station>,
     pub(crate) address: Option<Station>,
+    pub(crate) unsigned_hops: Option<UnsignedHops>,
     #[serde(default)]
     pub(crate) neighbours: Vec<Name>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct Ptp {
-    pub(crate) profile: Profile,
-    pub(crate) domain: Option<Byte>,
-    pub(crate) vlan: Option<VlanId>,
-    pub(crate) vlan_priority: Option<Whole<0, 7>>,
-    pub(crate) transport: Transport,
-    pub(crate) delay_mechanism: DelayMechanism,
-    pub(crate) log_sync_interval: Option<LogInterval>,
-    pub(crate) log_announce_interval: Option<LogInterval>,
-    pub(crate) log_pdelay_interval: Option<LogInterval>,
-    pub(crate) priority1: Option<Byte>,
-    pub(crate) priority2: Option<Byte>,
-    pub(crate) utc_offset: Option<Whole<0, 1000>>,
-    pub(crate) max_clock_class: Option<Byte>,
-    pub(crate) grandmaster_id: Option<Whole<0, 65_535>>,
-    pub(crate) inaccuracy: Option<Length<0, SECOND>>,
-    pub(crate) local_time_offset: Option<Length<{ -86_400 * SECOND }, { 86_400 * SECOND }>>,
-    pub(crate) local_time_name: Option<TimeName>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -89,24 +69,14 @@ pub(crate) struct Grandmaster {
     pub(crate) take_over: bool,
 }
 
-/// A port with a plain PTP network of its own.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(crate) struct PlainPort {
-    pub(crate) interface: String,
-    pub(crate) profile: Profile,
-    pub(crate) domain: Option<Byte>,
-    pub(crate) vlan: Option<VlanId>,
-    pub(crate) transport: Transport,
-    pub(crate) delay_mechanism: DelayMechanism,
-}
-
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct Security {
     pub(crate) mode: Mode,
     pub(crate) policy: Option<Policy>,
-    unsigned_hops: UnsignedHops,
+    pub(crate) unsigned_hops: UnsignedHops,
+    pub(crate) max_unvouched: Option<Length<0, { SECOND / 2 }>>,
+    pub(crate) probes: Probes,
     pub(crate) max_link_delay: Option<Length<1, { SECOND / 2 }>>,
     pub(crate) max_path_delay: Option<Length<1_000, SECOND>>,
     pub(crate) max_error: Option<Length<1_000, { 3600 * SECOND }>>,

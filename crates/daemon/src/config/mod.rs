@@ -2,6 +2,7 @@
 
 mod file;
 mod overrides;
+mod ptp;
 mod settings;
 mod validate;
 mod values;
@@ -13,7 +14,7 @@ use vouchtime_auth::files;
 use vouchtime_auth::{Name, Role};
 
 use self::file::{File, Port};
-pub use self::values::Mode;
+pub use self::values::{Address, Mode};
 pub(crate) use self::values::{Steer, Timestamps};
 
 const MAX_FILE_LEN: usize = 1 << 20;
@@ -99,24 +100,16 @@ impl Config {
             let mut ports: Vec<Port> =
                 configured.iter().filter(|port| port.interface == *interface).cloned().collect();
             if ports.is_empty() {
-                ports.push(Port {
-                    interface: interface.clone(),
-                    peer: None,
-                    address: None,
-                    neighbours: Vec::new(),
-                });
+                ports.push(Port { interface: interface.clone(), ..Port::default() });
             }
             self.file.port.append(&mut ports);
         }
         let lost = configured.iter().filter(|port| {
-            (port.peer.is_some() || !port.neighbours.is_empty())
+            (port.peer.is_some() || port.unsigned_hops.is_some() || !port.neighbours.is_empty())
                 && !interfaces.contains(&port.interface)
         });
         lost.map(|port| {
-            format!(
-                "-i replaces port {:?}, so its peer and pinned neighbours do not apply",
-                port.interface
-            )
+            format!("-i replaces port {:?}, so its own settings do not apply", port.interface)
         })
         .collect()
     }

@@ -1,39 +1,38 @@
 //! From a configuration's keys to what the core and the ports are told.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use vouchtime_auth::files::{self, Whole};
-use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{LeapTable, PortSettings, Profile, Settings, TimeSource};
-use vouchtime_wire::{MacAddr, Vlan};
+use vouchtime_auth::files;
+use vouchtime_auth::{Association, Name, Role};
+use vouchtime_clock::{LeapTable, PortSettings, Settings, TimeSource};
+use vouchtime_wire::{MacAddr, Span};
+use zeroize::Zeroizing;
 
 use super::Config;
-use super::file::{File, PlainPort};
-use super::values::{Source, Transport, VlanId};
+use super::file::File;
+use super::ptp::{PlainPort, SharedKeys};
+use super::values::{Mode, Probes, Source, Transport, UnsignedHops};
 use crate::port::Plan;
 
 const CHRONY_COMMAND_PORT: u16 = 323;
 const CHRONY_SOCKET: &str = "/run/chrony/vouchtime.sock";
 const LEAP_TABLE: &str = "/usr/share/zoneinfo/leap-seconds.list";
 const MAX_LEAP_TABLE_LEN: usize = 1 << 20;
-
-/// Sets the profile, and then the domain and VLAN where they are given.
-fn place(s: &mut Settings, profile: Profile, domain: Option<Whole<0, 255>>, vlan: Option<VlanId>) {
-    profile.apply(s);
-    s.domain = domain.map_or(s.domain, |value| value.0 as u8);
-    s.vlan =
-        vlan.map_or(s.vlan, |vlan| vlan.0.map(|id| Vlan { id, priority: Profile::VLAN_PRIORITY }));
-}
+const MAX_SA_FILE_LEN: usize = 1 << 20;
+/// A plain port keeps its class while the bound is within this: about all that a PMU can bear.
+const PLAIN_ACCURACY_LIMIT: Span = Span::micros(25);
 
 impl PlainPort {
-    /// A slave's, on the same oscillator as `node`.
+    /// A clock of its own, on the same oscillator as `node`, with the role that `node` lacks.
     fn settings(&self, node: &Settings, mac: MacAddr) -> Settings {
-        let mut s = Settings::new(Role::Slave, node.name.clone(), vec![PortSettings::new(mac)]);
-        place(&mut s, self.profile, self.domain, self.vlan);
-        s.delay_mechanism = self.delay_mechanism;
+        let role = if node.role == Role::Slave { Role::Grandmaster } else { Role::Slave };
+        let mut s = Settings::new(role, node.name.clone(), vec![PortSettings::new(mac)]);
+        self.apply(&mut s);
+        s.accuracy_limit = self.accuracy_limit.map_or(PLAIN_ACCURACY_LIMIT, |limit| limit.0);
         (s.tolerance, s.wander, s.max_error) = (node.tolerance, node.wander, node.max_error);
         (s.max_class, s.max_step) = (node.max_class, node.max_step);
         s
@@ -43,66 +42,108 @@ impl PlainPort {
 impl Config {
     /// The core's settings, given the address of each of [`Self::port_plans`].
     pub(crate) fn settings(&self, name: Name, macs: &[MacAddr]) -> Settings {
-        let File { ptp, security, clock, grandmaster, .. } = &self.file;
-        let ports = self.file.port.iter().zip(macs).map(|(port, mac)| {
-            let mut settings = PortSettings::new(*mac);
+        let File { ptp, security, clock, grandmaster, addresses, .. } = &self.file;
+        let mut macs = macs.iter().copied().chain(std::iter::repeat(MacAddr::zero()));
+        let ports = self.file.port.iter().zip(&mut macs).map(|(port, mac)| {
+            let mut settings = PortSettings::new(mac);
             (settings.peer, settings.neighbours) =
                 (port.peer.map(|peer| peer.0), port.neighbours.clone());
+            settings.allows_unsigned_hops =
+                port.unsigned_hops.unwrap_or(security.unsigned_hops) == UnsignedHops::Allow;
             settings
         });
         let mut s = Settings::new(self.role(), name, ports.collect());
-        place(&mut s, ptp.profile, ptp.domain, ptp.vlan);
-        // The casts cannot lose anything: each key's type has limited it.
+        ptp.apply(&mut s);
+        ptp.apply_own(&mut s);
         macro_rules! given {
-            ($($field:ident = $key:expr $(=> $ty:ty)?;)*) => {
-                $(s.$field = $key.map_or(s.$field, |value| value.0 $(as $ty)?);)*
-            };
+            ($($table:ident.$key:ident),*) => { $(s.$key = $table.$key.map_or(s.$key, |value| value.0);)* };
         }
-        given! {
-            log_sync_interval = ptp.log_sync_interval => i8;
-            log_announce_interval = ptp.log_announce_interval => i8;
-            log_pdelay_interval = ptp.log_pdelay_interval => i8;
-            priority1 = ptp.priority1 => u8;
-            priority2 = ptp.priority2 => u8;
-            grandmaster_id = ptp.grandmaster_id => u16;
-            local_time_offset = ptp.local_time_offset;
-            max_class = ptp.max_clock_class => u8;
-            accuracy_limit = grandmaster.accuracy_limit;
-            max_link_delay = security.max_link_delay;
-            max_path_delay = security.max_path_delay;
-            max_error = security.max_error;
-            max_disagreement = security.max_disagreement;
-            session_lifetime = security.session_lifetime;
-            step_threshold = clock.step_threshold;
-            tolerance = clock.tolerance;
-            wander = clock.wander;
-        }
-        if let Some((vlan, priority)) = s.vlan.as_mut().zip(ptp.vlan_priority) {
-            vlan.priority = priority.0 as u8;
-        }
-        s.delay_mechanism = ptp.delay_mechanism;
-        s.inaccuracy = ptp.inaccuracy.map(|value| value.0);
-        s.local_time_name =
-            ptp.local_time_name.as_ref().map_or(s.local_time_name, |name| name.0.clone());
-        s.leaps = ptp.utc_offset.map_or(s.leaps, |offset| LeapTable::assumed(offset.0 as i16));
+        given!(grandmaster.accuracy_limit, clock.step_threshold, clock.tolerance, clock.wander);
+        given!(security.max_link_delay, security.max_path_delay, security.max_error);
+        given!(security.max_disagreement, security.max_unvouched, security.session_lifetime);
         (s.listen, s.take_over) = (grandmaster.listen.map(|value| value.0), grandmaster.take_over);
-        s.policy = security.policy.unwrap_or(s.policy);
+        (s.mode, s.policy) =
+            (security.mode.signed().unwrap_or_default(), security.policy.unwrap_or(s.policy));
+        s.addresses = addresses.iter().map(|(name, address)| (name.clone(), address.0)).collect();
+        s.probes_by_udp = security.probes == Probes::Udp;
         s.allowed_paths.clone_from(&security.allowed_paths);
         s.max_step = clock.max_step.map(|value| value.0);
-        s.source = match (self.source(), self.source_port().zip(macs.last())) {
-            (_, Some((port, mac))) => TimeSource::Ptp(port.settings(&s, *mac).into()),
-            (Source::Chrony, _) => TimeSource::Host,
-            _ => TimeSource::Free,
+        s.plain_ports =
+            self.plain_ports().iter().zip(macs).map(|(port, mac)| port.settings(&s, mac)).collect();
+        s.source = match self.source() {
+            Source::Ptp => {
+                s.plain_ports.pop().map_or(TimeSource::Free, |port| TimeSource::Ptp(port.into()))
+            }
+            Source::Chrony => TimeSource::Host,
+            Source::Free => TimeSource::Free,
         };
         s
     }
 
-    /// The settings that need no host: all but the name and the ports.
-    pub(super) fn bare_settings(&self) -> Settings {
-        self.settings(vouchtime_wire::ClockIdentity::ALL.into(), &[MacAddr::zero()])
+    /// Reads the keys of every AUTHENTICATION TLV into `settings`.
+    pub(crate) fn read_shared_keys(&self, settings: &mut Settings) -> Result<()> {
+        let read = |keys: Option<SharedKeys<'_>>| -> Result<Option<Arc<Association>>> {
+            let Some(SharedKeys { file, spp, active }) = keys else { return Ok(None) };
+            let path = self.folder.join(file);
+            let text =
+                files::read_text(&path, MAX_SA_FILE_LEN).map(Zeroizing::new).map_err(Into::into);
+            let association = text.and_then(|text| Association::parse(&text, spp, active));
+            association
+                .map(|association| Some(association.into()))
+                .map_err(|error| anyhow!("cannot use the sa_file {}: {error}", path.display()))
+        };
+        settings.authentication = read(self.file.ptp.shared_keys())?;
+        let own: &mut [Settings] = match &mut settings.source {
+            TimeSource::Ptp(source) => std::slice::from_mut(source),
+            _ => &mut settings.plain_ports,
+        };
+        for (port, settings) in self.plain_ports().iter().zip(own) {
+            settings.authentication = read(port.shared_keys())?;
+        }
+        Ok(())
     }
 
-    /// Every port, in the core's order: a grandmaster's source comes last.
+    /// Reads the leap table and any `sa_file`, to see that a daemon could.
+    pub fn check_other_files(&self) -> Result<()> {
+        self.leap_table(&mut Vec::new())?;
+        self.read_shared_keys(&mut self.bare_settings())
+    }
+
+    /// Whether it has a socket on the second network.
+    pub(super) fn uses_second_network(&self) -> bool {
+        let security = &self.file.security;
+        security.mode == Mode::SideChannel
+            || security.mode != Mode::Off && security.probes == Probes::Udp
+    }
+
+    /// Where the node called `name` listens on the second network, if it uses that.
+    pub(crate) fn own_address(&self, name: &Name) -> Result<Option<SocketAddr>> {
+        let (addresses, role) = (&self.file.addresses, self.role());
+        let is_asked = role == Role::Grandmaster
+            || role == Role::TransparentClock && self.file.security.mode == Mode::SideChannel;
+        match (addresses.get(name), addresses.values().next()) {
+            _ if !self.uses_second_network() => Ok(None),
+            (Some(own), _) => Ok(Some(own.0)),
+            (None, Some(other)) if !is_asked => {
+                let any: IpAddr = if other.0.is_ipv4() {
+                    Ipv4Addr::UNSPECIFIED.into()
+                } else {
+                    Ipv6Addr::UNSPECIFIED.into()
+                };
+                Ok(Some(SocketAddr::new(any, 0)))
+            }
+            _ => Err(anyhow!(
+                "the second network needs an address for each grandmaster and transparent clock: add `{name} = \"IP\"` and the like under [addresses]"
+            )),
+        }
+    }
+
+    /// The settings that need no host: all but the name and the ports.
+    pub(super) fn bare_settings(&self) -> Settings {
+        self.settings(vouchtime_wire::ClockIdentity::ALL.into(), &[])
+    }
+
+    /// Every port, in the core's order: the plain ones come last.
     pub(crate) fn port_plans(&self) -> Vec<Plan> {
         let plan = |interface: &str, transport: Transport, settings: &Settings| Plan {
             role: self.role(),
@@ -123,18 +164,23 @@ impl Config {
             address: port.address.map(|address| address.0),
             ..plan(&port.interface, self.file.ptp.transport, &settings)
         });
-        let source = self.source_port().map(|port| {
+        let plain = self.plain_ports().iter().map(|port| {
             plan(&port.interface, port.transport, &port.settings(&settings, MacAddr::zero()))
         });
-        ports.chain(source).collect()
+        ports.chain(plain).collect()
     }
 
     pub(super) fn source(&self) -> Source {
         if self.role() == Role::Grandmaster { self.file.grandmaster.source } else { Source::Free }
     }
 
-    pub(super) fn source_port(&self) -> Option<&PlainPort> {
-        self.file.grandmaster.ptp.as_ref().filter(|_| self.source() == Source::Ptp)
+    /// A slave's plain ports, or that of a grandmaster's source.
+    pub(super) fn plain_ports(&self) -> &[PlainPort] {
+        match (self.role(), self.source()) {
+            (Role::Slave, _) => &self.file.plain_port,
+            (_, Source::Ptp) => self.file.grandmaster.ptp.as_slice(),
+            _ => &[],
+        }
     }
 
     pub(crate) fn chrony_source(&self) -> Option<SocketAddr> {
@@ -148,7 +194,7 @@ impl Config {
 
     /// A grandmaster's, unless `ptp.utc-offset` stands in for it. Only one that was asked for by
     /// name has to be there.
-    pub fn leap_table(&self, warnings: &mut Vec<String>) -> Result<Option<LeapTable>> {
+    pub(crate) fn leap_table(&self, warnings: &mut Vec<String>) -> Result<Option<LeapTable>> {
         if self.role() != Role::Grandmaster || self.file.ptp.utc_offset.is_some() {
             return Ok(None);
         }

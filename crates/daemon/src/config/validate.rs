@@ -5,6 +5,7 @@ use vouchtime_auth::Role;
 use vouchtime_clock::{DelayMechanism, MAX_PORTS, Policy, Profile};
 
 use super::file::Port;
+use super::ptp::PlainPort;
 use super::values::{Source, Timestamps, Transport};
 use super::{Config, Mode, Steer};
 
@@ -16,7 +17,7 @@ impl Config {
         let (clock, source) = (&self.file.clock, self.source());
         ensure!(
             source != Source::Ptp
-                || self.source_port().is_some_and(|port| !port.interface.is_empty()),
+                || self.plain_ports().iter().any(|port| !port.interface.is_empty()),
             "grandmaster.source is ptp, so grandmaster.ptp.interface must name the port to that clock"
         );
         ensure!(
@@ -63,9 +64,20 @@ impl Config {
                 ports[..index].iter().all(|other| other.interface != *interface || is_apart(other)),
                 "interface {interface:?} is given twice: ports that share one each need a peer of their own"
             );
+        }
+        let (plain, plans) = (self.plain_ports(), self.port_plans());
+        ensure!(
+            plans.len() <= MAX_PORTS,
+            "a node has at most {MAX_PORTS} ports, plain ones included"
+        );
+        for PlainPort { interface, .. } in plain {
             ensure!(
-                self.source_port().is_none_or(|source| source.interface != *interface),
-                "interface {interface:?} is both a port and the source's: that time is unsigned, so it needs a cable of its own"
+                !interface.is_empty() || role != Role::Slave,
+                "each [[plain-port]] needs an interface"
+            );
+            ensure!(
+                plans.iter().filter(|plan| plan.interface == *interface).count() == 1,
+                "interface {interface:?} is given twice: plain time is unsigned, so it needs a cable of its own"
             );
         }
         Ok(())
@@ -74,6 +86,31 @@ impl Config {
     fn check_protocol(&self) -> Result<()> {
         let ptp = &self.file.ptp;
         let is_plain = self.file.security.mode == Mode::Off;
+        let (security, settings) = (&self.file.security, self.bare_settings());
+        ensure!(
+            settings.plain_ports.is_empty() || !is_plain && settings.policy == Policy::Enforce,
+            "a plain port serves only verified time, so it needs a signed security.mode and security.policy = enforce"
+        );
+        ensure!(
+            security.mode != Mode::SideChannel
+                || settings.ports.iter().all(|port| !port.allows_unsigned_hops),
+            "side-channel needs a statement from every clock on the path: unsigned-hops = allow needs an inline mode"
+        );
+        ensure!(
+            is_plain || ptp.shared_keys().is_none(),
+            "the AUTHENTICATION TLV is for plain PTP: ptp.sa-file needs security.mode = off"
+        );
+        ensure!(
+            !ptp.lacks_sa_file() && !self.plain_ports().iter().any(PlainPort::lacks_sa_file),
+            "spp and active-key-id choose from an sa-file, and none is given"
+        );
+        let mut addresses = settings.addresses.values();
+        ensure!(
+            addresses
+                .next()
+                .is_none_or(|first| addresses.all(|other| other.is_ipv4() == first.is_ipv4())),
+            "[addresses] has both IPv4 and IPv6 addresses: use one kind"
+        );
         ensure!(
             is_plain || ptp.delay_mechanism == DelayMechanism::PeerToPeer,
             "end-to-end delay cannot be signed: ptp.delay-mechanism = e2e needs security.mode = off"

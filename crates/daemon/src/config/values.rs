@@ -1,5 +1,8 @@
 //! The values that keys take, beyond numbers and names.
 
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+
 use serde::Deserialize;
 use vouchtime_auth::choice;
 use vouchtime_linux::Stamping;
@@ -126,22 +129,83 @@ pub enum Mode {
     /// Hop records in the Follow_Up under one aggregate signature.
     #[default]
     InlineBls,
+    /// Each hop's record in the Follow_Up with its own signature.
+    InlineEd25519,
+    /// Statements by UDP, on a second network.
+    SideChannel,
     /// Plain PTP.
     Off,
 }
 
 choice!(Mode {
     InlineBls => "inline-bls",
+    InlineEd25519 => "inline-ed25519",
+    SideChannel => "side-channel",
     Off => "off",
 });
 
-#[derive(Clone, Copy, Debug, Default)]
+impl Mode {
+    /// The core's mode, unless there are no statements.
+    pub fn signed(self) -> Option<vouchtime_clock::Mode> {
+        match self {
+            Self::InlineBls => Some(vouchtime_clock::Mode::InlineBls),
+            Self::InlineEd25519 => Some(vouchtime_clock::Mode::InlineEd25519),
+            Self::SideChannel => Some(vouchtime_clock::Mode::SideChannel),
+            Self::Off => None,
+        }
+    }
+}
+
+/// A node's address on the second network: an IP address, with or without a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address(pub SocketAddr);
+
+impl Address {
+    /// The port where none is given.
+    pub const PORT: u16 = 31588;
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bare = || text.trim().parse::<IpAddr>().ok().map(|ip| SocketAddr::new(ip, Self::PORT));
+        let is_one_host = |at: &SocketAddr| {
+            !at.ip().is_unspecified() && !at.ip().is_multicast() && at.port() != 0
+        };
+        let address = text.trim().parse().ok().or_else(bare).filter(is_one_host);
+        address.map(Self).ok_or(
+            "expected one host's IP address, such as \"192.168.1.10\" or \"192.168.1.10:31588\"",
+        )
+    }
+}
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Probes {
+    #[default]
+    Ptp,
+    Udp,
+}
+
+choice!(Probes {
+    Ptp => "ptp",
+    Udp => "udp",
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum UnsignedHops {
     #[default]
     Reject,
+    Allow,
 }
 
-choice!(UnsignedHops { Reject => "reject", });
+choice!(UnsignedHops { Reject => "reject", Allow => "allow", });
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Steer {

@@ -84,6 +84,7 @@ pub struct Sample {
     pub hops: usize,
     pub bound_ns: Option<i64>,
     pub insider_bound_ns: Option<i64>,
+    pub unvouched_ns: Option<i64>,
     pub source_error_ns: Option<i64>,
     pub grandmaster: Name,
     pub link_delay_ns: i64,
@@ -100,7 +101,7 @@ pub struct HopLine {
     pub name: Name,
     pub residence_ns: i64,
     pub link_delay_ns: i64,
-    pub bound_ns: i64,
+    pub bound_ns: Option<i64>,
 }
 
 fn saturate(nanos: i128) -> i64 {
@@ -123,13 +124,16 @@ impl Sample {
             name: hop.name.clone(),
             residence_ns: nearest(hop.residence),
             link_delay_ns: nearest(hop.link_delay),
-            bound_ns: bound(hop.bound),
+            bound_ns: hop.bound.map(bound),
         });
         Self {
             offset_ns: nearest(measurement.offset),
             verified: voucher.is_some(),
             hops: voucher.map_or(0, |voucher| voucher.hops.len()),
-            bound_ns: voucher.map(|voucher| bound(voucher.bounds.outsider)),
+            bound_ns: voucher
+                .filter(|voucher| voucher.unvouched.is_none())
+                .map(|voucher| bound(voucher.bounds.outsider)),
+            unvouched_ns: voucher.and_then(|voucher| voucher.unvouched).map(nearest),
             insider_bound_ns: voucher.map(|voucher| bound(voucher.bounds.insider)),
             source_error_ns: voucher.and_then(|voucher| voucher.source_error).map(nearest),
             grandmaster: measurement.grandmaster.clone(),
@@ -166,6 +170,12 @@ impl Line {
                 port: port_name(*port),
                 count: 1,
             },
+            Event::RejectedDatagram(rejection) => Self::Rejected {
+                reason: rejection.reason,
+                blame: rejection.blame.to_string(),
+                port: "udp".into(),
+                count: 1,
+            },
             Event::Status(status) => Self::State {
                 state: status.state,
                 grandmaster: status.grandmaster.clone(),
@@ -176,6 +186,8 @@ impl Line {
                 notice @ (Notice::ForeignGrandmaster { .. }
                 | Notice::WaitingForForeign { .. }
                 | Notice::OtherDomain { .. }
+                | Notice::UnsignedSwitch { .. }
+                | Notice::NoAddress(_)
                 | Notice::ClockJumped),
             ) => Self::Warning { message: describe(notice, port_name)?, count: 1 },
             Event::Notice(notice) => {
@@ -211,6 +223,13 @@ fn describe(notice: &Notice, port_name: impl Fn(usize) -> String) -> Option<Stri
         ),
         Notice::OtherDomain { port, domain } => format!(
             "a grandmaster on {} is in domain {domain}: see ptp.domain and ptp.profile",
+            port_name(*port)
+        ),
+        Notice::NoAddress(name) => {
+            format!("{name} has no address on the second network: add it under [addresses]")
+        }
+        Notice::UnsignedSwitch { port } => format!(
+            "the time on {} has passed a switch that does not sign: security.unsigned-hops=allow would permit that, in an inline mode",
             port_name(*port)
         ),
         Notice::ClockJumped => "something else has moved the clock".into(),
@@ -260,7 +279,15 @@ impl fmt::Display for Line {
                     (true, 1) => f.write_str("verified over 1 hop")?,
                     (true, hops) => write!(f, "verified over {hops} hops")?,
                 }
-                write_bounds(f, sample.bound_ns, sample.insider_bound_ns)
+                match sample.unvouched_ns.zip(sample.insider_bound_ns) {
+                    Some((share, bound)) => write!(
+                        f,
+                        ", within {} by probes alone; unsigned switches added {}",
+                        Span::nanos(bound),
+                        Span::nanos(share)
+                    ),
+                    None => write_bounds(f, sample.bound_ns, sample.insider_bound_ns),
+                }
             }
             Self::Rejected { reason, blame, port, count } => {
                 write!(

@@ -11,6 +11,7 @@ use vouchtime_wire::{MacAddr, Span};
 
 pub use self::receiver::{Received, Receiver};
 pub use self::sender::Sender;
+pub use self::udp::datagram_socket;
 use crate::{HostReading, Interface};
 
 /// What carries the messages.

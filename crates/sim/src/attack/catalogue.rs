@@ -1,6 +1,7 @@
 //! Every attack, with what it needs and what the node under attack is to make of it.
 
 use vouchtime_auth::{Reason, choice};
+use vouchtime_clock::Mode;
 use vouchtime_wire::Span;
 
 /// What the attack's driver must do to a node.
@@ -42,8 +43,7 @@ macro_rules! catalogue {
                 match self { $(Self::$variant => $insiders,)* }
             }
 
-            /// Why the victim refuses it, at its default strength. Jamming leaves nothing to refuse.
-            pub fn reason(self) -> Option<Reason> {
+            fn inline_reason(self) -> Option<Reason> {
                 use Reason::*;
                 match self { $(Self::$variant => $reason,)* }
             }
@@ -99,6 +99,38 @@ catalogue! {
 }
 
 impl Attack {
+    /// Why the victim refuses it, at its default strength. Jamming leaves nothing to refuse.
+    pub fn reason(self, mode: Mode) -> Option<Reason> {
+        use Attack::*;
+        Some(match (mode, self) {
+            (Mode::SideChannel, OriginTime | StripTlvs | InsiderOriginTime | ReplayRenumbered) => {
+                Reason::SyncMismatch
+            }
+            (
+                Mode::SideChannel,
+                SkipHop | InsiderCorrection | InsiderCutHop | InsiderReorderHops,
+            ) => Reason::CorrectionAltered,
+            (Mode::SideChannel, ReorderHops | RepeatHop | InsiderSpoil | InsiderGarbage) => {
+                Reason::BadStatement
+            }
+            (Mode::SideChannel, CutHop | Replay | ReplayColdStart | ReplayOldSession) => {
+                Reason::NoStatement
+            }
+            (Mode::SideChannel, ReplayAfterWrap) => Reason::SyncMismatch,
+            // A bare Sync can be guessed, so only its flight gives it away.
+            (Mode::SideChannel, PreplaySync) => Reason::SyncEarly,
+            _ => return self.inline_reason(),
+        })
+    }
+
+    /// Whether, where statements travel apart, it has to get at them as well as at the frames.
+    pub fn needs_statements(self) -> bool {
+        use Attack::*;
+        matches!(self, CutHop | ReorderHops | RepeatHop | UnknownSigner | OtherSite)
+            || self.insiders() > 0
+                && !matches!(self, InsiderPeerDelay | InsiderUtcOffset | InsiderGrandmaster)
+    }
+
     /// The time that it adds, holds for or lies by, unless it is given another.
     pub(crate) fn default_amount(self) -> Span {
         match self {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{NodeKeys, Notary, Role, Scope, SignedSync, Signer, SiteId, VerifiedSession};
-use vouchtime_wire::record::{AnnounceProof, Chain, Hop, PeerDelayProof, Record, Seal, SyncProof};
+use vouchtime_wire::record::{
+    AnnounceProof, Chain, Hop, Mode, PeerDelayProof, Record, Seal, SyncProof,
+};
 use vouchtime_wire::{
     Body, ClockIdentity, Correction, Master, Message, PortIdentity, Span, Timestamp,
 };
@@ -14,32 +16,38 @@ use super::{Attack, Knowledge};
 
 /// Sessions, Syncs and upstream chains that are remembered, of each.
 const MEMORY: usize = 32;
-const STRANGER: ClockIdentity = ClockIdentity(*b"stranger");
+pub(super) const STRANGER: ClockIdentity = ClockIdentity(*b"stranger");
 
 pub(super) struct Forger {
-    knowledge: Knowledge,
+    pub(super) knowledge: Knowledge,
     /// Keys that no roster holds.
     own_keys: Arc<NodeKeys>,
     rng: ChaCha20Rng,
     sessions: VecDeque<VerifiedSession>,
     syncs: VecDeque<Message>,
-    /// With the place where each was heard.
-    chains: VecDeque<(usize, Chain)>,
+    /// With the place where each was heard, and its seal there.
+    chains: VecDeque<(usize, (Chain, Seal))>,
 }
 
-fn keep<T>(memory: &mut VecDeque<T>, item: T) {
+pub(super) fn keep<T>(memory: &mut VecDeque<T>, item: T) {
     memory.push_front(item);
     memory.truncate(MEMORY);
 }
 
-fn shift(time: &mut Timestamp, by: Span) {
+pub(super) fn shift(time: &mut Timestamp, by: Span) {
     *time = time.instant::<Master>().map_or(*time, |instant| Timestamp::floor(instant + by));
 }
 
-fn move_origin(message: &mut Message, by: Span) {
+pub(super) fn move_origin(message: &mut Message, by: Span) {
     if let Body::FollowUp(origin) = &mut message.body {
         shift(origin, by);
     }
+}
+
+/// The correctionField that goes with a chain.
+fn own_correction(chain: &Chain) -> Correction {
+    let shares = chain.hops.iter().flat_map(|hop| [hop.residence, hop.link_delay, hop.unvouched]);
+    chain.origin.correction.plus(shares.filter_map(Correction::span).sum())
 }
 
 impl Forger {
@@ -72,6 +80,8 @@ impl Forger {
             Body::Sync(_) => keep(&mut self.syncs, message.clone()),
             Body::FollowUp(_) => verifier
                 .read(message)
+                .ok()
+                .zip(verifier.read(message).ok())
                 .into_iter()
                 .for_each(|chain| keep(&mut self.chains, (place, chain))),
             _ => {}
@@ -132,7 +142,6 @@ impl Forger {
 
     fn forge_follow_up(&self, attack: Attack, amount: Span, message: &mut Message) {
         use Attack::*;
-        let scope = self.knowledge.verifier.scope();
         match attack {
             FollowUpCorrection | InsiderCorrection => {
                 message.header.correction = message.header.correction.plus(amount)
@@ -142,12 +151,9 @@ impl Forger {
                 move_origin(message, amount);
                 message.tlvs.clear();
             }
-            UnknownSigner => self.seal_as_stranger(scope, amount, message),
-            OtherSite => self.seal_as_stranger(
-                Scope { site: SiteId(*b"some other site!"), ..scope },
-                amount,
-                message,
-            ),
+            UnknownSigner | OtherSite => {
+                self.seal_as_stranger(&self.stranger(attack), amount, message)
+            }
             CutHop | InsiderCutHop => self.edit_hops(message, 2, |hops| _ = hops.remove(0)),
             RepeatHop | InsiderRepeatHop => {
                 self.edit_hops(message, 1, |hops| hops.insert(0, hops[0]))
@@ -175,8 +181,12 @@ impl Forger {
                     .bls
                     .sign(&self.own_keys, b"stray", Some(&chain.aggregate))
                     .unwrap_or(chain.aggregate);
+                chain.seals.iter_mut().take(1).for_each(|seal| seal.signature[0] ^= 1);
             }),
-            InsiderGarbage => self.edit(message, |chain: &mut Chain| chain.aggregate = [0; 48]),
+            InsiderGarbage => self.edit(message, |chain: &mut Chain| {
+                chain.aggregate = [0; 48];
+                chain.seals.iter_mut().for_each(|seal| seal.signature = [0; 64]);
+            }),
             InsiderEquivocate => {
                 self.edit(message, |seal: &mut Seal| shift(&mut seal.sync_sent, amount))
             }
@@ -198,6 +208,9 @@ impl Forger {
             && chain.hops.len() >= least
         {
             change(&mut chain.hops);
+            if let Some(&last) = chain.seals.last() {
+                chain.seals.resize(chain.hops.len(), last);
+            }
             self.put_chain(message, &chain);
         }
     }
@@ -209,9 +222,7 @@ impl Forger {
     }
 
     fn put_chain(&self, message: &mut Message, chain: &Chain) {
-        let shares = chain.hops.iter().flat_map(|hop| [hop.residence, hop.link_delay]);
-        message.header.correction =
-            chain.origin.correction.plus(shares.filter_map(Correction::span).sum());
+        message.header.correction = own_correction(chain);
         message.set_record(self.knowledge.verifier.scope().site.tag(), chain);
     }
 
@@ -228,10 +239,10 @@ impl Forger {
             return None;
         };
         let live: Chain = self.knowledge.verifier.read(message).ok()?;
-        let mut chain = self
+        let (mut chain, mut seal) = self
             .chains
             .iter()
-            .find(|(at, chain)| (*at, chain.origin) == (place, live.origin))?
+            .find(|(at, (chain, _))| (*at, chain.origin) == (place, live.origin))?
             .1
             .clone();
         let (_, origin) = self.signed_sync(message)?.origin_statement(&scope, &chain, time);
@@ -240,9 +251,21 @@ impl Forger {
         for (hop, insider) in own.iter().zip(self.knowledge.insiders[..signers].iter().rev()) {
             let hop = Hop { residence: hop.residence.plus(lie), ..*hop };
             let (statement, next) = scope.hop(&trail, &hop);
-            chain.aggregate =
-                self.knowledge.bls.sign(&insider.keys, &statement, Some(&chain.aggregate))?;
             chain.hops.push(hop);
+            if chain.mode == Mode::InlineBls {
+                chain.aggregate =
+                    self.knowledge.bls.sign(&insider.keys, &statement, Some(&chain.aggregate))?;
+            } else {
+                // The first of two colluders seals a Follow_Up that is never sent.
+                let mut own = message.clone();
+                chain.seals.push(seal.into());
+                self.put_chain(&mut own, &chain);
+                insider.seal(
+                    &mut own,
+                    live.seals.last()?.restore(hop.egress, hop.generation, own_correction(&chain)),
+                );
+                seal = self.knowledge.verifier.read(&own).ok()?;
+            }
             trail = next;
         }
         self.put_chain(message, &chain);
@@ -262,7 +285,19 @@ impl Forger {
             .ok()
     }
 
-    fn seal_as_stranger(&self, scope: Scope, amount: Span, message: &mut Message) {
+    /// A signer that is in no roster, of this site or for [`Attack::OtherSite`] of another.
+    pub(super) fn stranger(&self, attack: Attack) -> Notary {
+        let scope = self.knowledge.verifier.scope();
+        let site =
+            if attack == Attack::OtherSite { SiteId(*b"some other site!") } else { scope.site };
+        Notary {
+            scope: Scope { site, ..scope },
+            signer: Signer { clock: STRANGER, generation: 1 },
+            keys: self.own_keys.clone(),
+        }
+    }
+
+    fn seal_as_stranger(&self, notary: &Notary, amount: Span, message: &mut Message) {
         let verifier = &self.knowledge.verifier;
         let (Ok(chain), Ok(seal)) =
             (verifier.read::<Chain>(message), verifier.read::<Seal>(message))
@@ -270,12 +305,7 @@ impl Forger {
             return;
         };
         move_origin(message, amount);
-        message.set_record(scope.site.tag(), &chain);
-        let notary = Notary {
-            scope,
-            signer: Signer { clock: STRANGER, generation: 1 },
-            keys: self.own_keys.clone(),
-        };
+        message.set_record(notary.scope.site.tag(), &chain);
         notary.seal(message, Seal { egress: PortIdentity { clock: STRANGER, number: 1 }, ..seal });
     }
 

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod forge;
+mod statements;
 mod tape;
 
 use std::ops::Range;
@@ -9,12 +10,14 @@ use std::sync::Arc;
 
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Bls, Name, Notary, Role, Verifier};
+use vouchtime_clock::Mode;
 use vouchtime_wire::Span;
-use vouchtime_wire::record::{Challenge, SyncProof};
+use vouchtime_wire::record::{Challenge, SyncProof, Witness};
 use vouchtime_wire::{Body, Frame, MacAddr, Message};
 
 pub use self::catalogue::{Attack, Cue};
 use self::forge::Forger;
+use self::statements::Statements;
 use self::tape::Tape;
 
 /// The nodes of a plain chain: `gm`, `tc1` and on, and `pmu1`.
@@ -53,6 +56,11 @@ pub struct Passing {
 pub trait Tap {
     /// Takes a frame off the wire at time `now`, and returns what goes on in its place.
     fn intercept(&mut self, now: Span, passing: Passing) -> Vec<Passing>;
+
+    /// Does the same with a datagram of the second network, whoever it is from.
+    fn intercept_datagram(&mut self, _now: Span, bytes: Vec<u8>) -> Vec<Vec<u8>> {
+        vec![bytes]
+    }
 }
 
 /// What an attacker knows of a site.
@@ -61,6 +69,8 @@ pub struct Knowledge {
     pub verifier: Verifier,
     /// The stolen keys: of the sender on the link attacked, then of those further upstream.
     pub insiders: Vec<Notary>,
+    /// How its statements travel.
+    pub mode: Mode,
     /// The BLS that the nodes use.
     pub bls: Arc<dyn Bls + Send + Sync>,
 }
@@ -72,6 +82,7 @@ pub struct Attacker {
     amount: Span,
     tape: Tape,
     forger: Forger,
+    statements: Statements,
     /// The upstream end of the link attacked, whose address every forgery bears.
     sender: MacAddr,
     last_response: Option<Message>,
@@ -94,6 +105,7 @@ impl Attacker {
             amount: amount.unwrap_or(attack.default_amount()),
             tape: Tape::default(),
             forger: Forger::new(knowledge, rng),
+            statements: Statements::default(),
             sender: MacAddr::zero(),
             last_response: None,
         }
@@ -108,6 +120,14 @@ impl Attacker {
     fn progress(&self, now: Span) -> f64 {
         (now - self.window.start).as_secs_f64()
             / (self.window.end - self.window.start).as_secs_f64()
+    }
+
+    fn amount_at(&self, now: Span) -> Span {
+        if self.attack == Attack::PoisonThenJam {
+            self.amount.times(2.0 * self.progress(now))
+        } else {
+            self.amount
+        }
     }
 
     /// A frame on a link above the one attacked.
@@ -173,18 +193,17 @@ impl Attacker {
                 self.forger.edit(&mut guess, |proof: &mut SyncProof| proof.counter += 1);
                 at_once(vec![message, guess])
             }
+            (attack, Body::FollowUp(_)) if self.forger.knowledge.mode == Mode::SideChannel => {
+                self.statements.forge_follow_up(attack, self.amount_at(now), &mut message);
+                at_once(vec![message])
+            }
             (InsiderGrandmaster, Body::Announce(_)) | (InsiderEquivocate, Body::FollowUp(_)) => {
                 let genuine = message.clone();
                 self.forger.forge(self.attack, self.amount, &mut message);
                 at_once(vec![genuine, message])
             }
             (attack, _) => {
-                let amount = if attack == PoisonThenJam {
-                    self.amount.times(2.0 * self.progress(now))
-                } else {
-                    self.amount
-                };
-                self.forger.forge(attack, amount, &mut message);
+                self.forger.forge(attack, self.amount_at(now), &mut message);
                 at_once(vec![message])
             }
         }
@@ -192,6 +211,24 @@ impl Attacker {
 }
 
 impl Tap for Attacker {
+    fn intercept_datagram(&mut self, now: Span, bytes: Vec<u8>) -> Vec<Vec<u8>> {
+        let read = |message: Message| {
+            Some((self.forger.knowledge.verifier.read::<Witness>(&message).ok()?, message))
+        };
+        let Some((witness, message)) = Message::decode(&bytes).ok().and_then(read) else {
+            return vec![bytes];
+        };
+        self.statements.overhear(message.header.source, witness);
+        let Some(sender) = self.last_response.as_ref().filter(|_| self.window.contains(&now))
+        else {
+            return vec![bytes];
+        };
+        let attack = (self.attack, self.amount_at(now));
+        let forged =
+            self.statements.forge(&self.forger, attack, sender.header.source, &message, witness);
+        forged.iter().map(Message::encode).collect()
+    }
+
     fn intercept(&mut self, now: Span, passing: Passing) -> Vec<Passing> {
         let Passing { place, direction, .. } = passing;
         let Ok((frame, Ok(message))) =

@@ -10,7 +10,7 @@ use std::path::Path;
 use serde::Deserialize;
 use vouchtime_auth::files::{self, FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_auth::{Name, Role, choice};
-use vouchtime_clock::{DelayMechanism, Policy, Profile, Settings};
+use vouchtime_clock::{DelayMechanism, Mode, Policy, Profile, Settings};
 use vouchtime_wire::{Instant, Leap, Master, Span, Utc, Wall};
 
 pub(crate) use self::limits::Limits;
@@ -65,6 +65,8 @@ pub(crate) struct File {
     seed: u64,
     #[serde(default)]
     signatures: Signatures,
+    #[serde(default)]
+    pub(crate) mode: Mode,
     hops: Option<Whole<0, 64>>,
     leap_second: Option<LeapEntry>,
     #[serde(default)]
@@ -73,6 +75,8 @@ pub(crate) struct File {
     clocks: ClockModel,
     #[serde(default)]
     links: LinkModel,
+    #[serde(default)]
+    pub(crate) second_network: LinkModel,
     #[serde(default)]
     node: Vec<NodeEntry>,
     #[serde(default)]
@@ -102,6 +106,9 @@ pub(crate) struct Overrides {
     log_announce_interval: Option<Whole<-7, 4>>,
     log_pdelay_interval: Option<Whole<-7, 4>>,
     priority1: Option<Whole<0, 255>>,
+    allow_unsigned_hops: Option<bool>,
+    max_unvouched: Option<Time>,
+    probes_by_udp: Option<bool>,
     priority2: Option<Whole<0, 255>>,
     policy: Option<Policy>,
     max_link_delay: Option<Length<1, { SECOND / 2 }>>,
@@ -133,6 +140,12 @@ impl Overrides {
             self.log_pdelay_interval.map_or(s.log_pdelay_interval, |value| value.0 as i8);
         s.priority1 = self.priority1.map_or(s.priority1, |value| value.0 as u8);
         s.priority2 = self.priority2.map_or(s.priority2, |value| value.0 as u8);
+        s.max_unvouched = self.max_unvouched.map_or(s.max_unvouched, |value| value.0);
+        s.probes_by_udp = self.probes_by_udp.unwrap_or(s.probes_by_udp);
+        for port in &mut s.ports {
+            port.allows_unsigned_hops =
+                self.allow_unsigned_hops.unwrap_or(port.allows_unsigned_hops);
+        }
         s.policy = self.policy.unwrap_or(s.policy);
         s.max_link_delay = self.max_link_delay.map_or(s.max_link_delay, |value| value.0);
         s.max_path_delay = self.max_path_delay.map_or(s.max_path_delay, |value| value.0);
@@ -166,6 +179,8 @@ struct NodeEntry {
     plain: bool,
     /// A grandmaster's: `host`, or the plain grandmaster that it has a link from.
     source: Option<Name>,
+    /// The node that a slave has a link to, and serves plain PTP.
+    plain_port: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -218,6 +233,9 @@ pub(crate) enum Action {
     Reset,
     LoseSource,
     RegainSource,
+    /// The node is cut off from the second network.
+    Jam,
+    Unjam,
     /// The link loses every frame, and neither end is told.
     Cut,
     Down,
@@ -238,6 +256,8 @@ choice!(Action {
     Reset => "reset",
     LoseSource => "lose-source",
     RegainSource => "regain-source",
+    Jam => "jam",
+    Unjam => "unjam",
     Cut => "cut",
     Down => "down",
     Block => "block",

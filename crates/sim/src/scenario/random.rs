@@ -4,6 +4,9 @@ use rand::rngs::ChaCha20Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use vouchtime_auth::{MAX_ED25519_HOPS, MAX_HOPS};
+use vouchtime_clock::Mode;
+
 use super::Scenario;
 use crate::attack::Attack;
 
@@ -26,10 +29,10 @@ impl Scenario {
     /// The text of a random scenario: a tree with cross links, perhaps a standby grandmaster, and up
     /// to three attacks and two faults. Even seeds have only outsiders, so both bounds are tested.
     /// Every clock keeps within the default tolerance and wander, some of them barely.
-    pub fn random_text(seed: u64) -> String {
+    pub fn random_text(seed: u64, mode: Mode) -> String {
         let rng = &mut ChaCha20Rng::seed_from_u64(seed);
         let mut text = format!(
-            "seed = {seed}\nduration = \"{DURATION_MS}ms\"\nsignatures = \"ideal\"\n\
+            "seed = {seed}\nmode = \"{mode}\"\nduration = \"{DURATION_MS}ms\"\nsignatures = \"ideal\"\n\
              [settings]\nlog-sync-interval = {}\nsession-lifetime = \"{}s\"\n",
             rng.random_range(-3..=0),
             rng.random_range(10..60),
@@ -37,7 +40,8 @@ impl Scenario {
 
         // Each node but the first grandmaster, with its parent and the hops above it.
         let mut nodes: Vec<(String, String, usize)> = Vec::new();
-        let clocks = if rng.random_bool(0.1) { 16 } else { rng.random_range(0..7) };
+        let most = if mode == Mode::InlineEd25519 { MAX_ED25519_HOPS } else { MAX_HOPS };
+        let clocks = if rng.random_bool(0.1) { most } else { rng.random_range(0..7) };
         for index in 0..clocks {
             let parent = if rng.random_bool(0.8) { nodes.last() } else { nodes.choose(rng) };
             let (parent, hops) =
@@ -81,7 +85,13 @@ impl Scenario {
                 rng.random_range(0..DURATION_MS)
             );
         }
-        text
+        text + &sometimes(rng, 0.5, |rng| {
+            format!(
+                "[second-network]\nloss = {:.2}\njitter = \"{}ns\"\n",
+                rng.random_range(0.0..0.3),
+                magnitude(rng, 5.0, 7.7)
+            )
+        })
     }
 }
 

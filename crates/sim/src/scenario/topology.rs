@@ -22,6 +22,8 @@ pub(crate) enum SourcePlan {
 #[derive(Clone, Debug)]
 pub(crate) struct NodePlan {
     pub(crate) is_plain: bool,
+    /// It is a slave, and its last link is a plain port.
+    pub(crate) has_plain_port: bool,
     pub(crate) source: SourcePlan,
     pub(crate) name: Name,
     pub(crate) role: Role,
@@ -83,6 +85,7 @@ impl Topology {
         file.node.iter().try_for_each(|entry| topology.add_node(file, entry))?;
         file.link.iter().try_for_each(|entry| topology.add_link(file, entry))?;
         file.node.iter().try_for_each(|entry| topology.add_source(entry))?;
+        file.node.iter().try_for_each(|entry| topology.add_plain_port(entry))?;
         topology.check_ports()?;
         file.attack.iter().try_for_each(|entry| topology.add_attack(entry))?;
         for fault in &file.fault {
@@ -114,6 +117,7 @@ impl Topology {
         let clock = if role == Role::Grandmaster { file.clocks.exact() } else { file.clocks };
         self.nodes.push(NodePlan {
             is_plain: false,
+            has_plain_port: false,
             source: SourcePlan::Free,
             name,
             role,
@@ -159,6 +163,23 @@ impl Topology {
             self.nodes[index].links.sort_by_key(|own| *own == link);
             SourcePlan::Ptp
         };
+        Ok(())
+    }
+
+    fn add_plain_port(&mut self, entry: &NodeEntry) -> Result<(), String> {
+        let (Some(device), index) = (&entry.plain_port, self.node(&entry.name)?) else {
+            return Ok(());
+        };
+        let (link, node) =
+            (self.link(&[entry.name.clone(), device.clone()])?, &mut self.nodes[index]);
+        if node.role != Role::Slave || node.links.len() < 2 {
+            return Err(format!(
+                "{} has a plain port, so it must be a slave with another link",
+                entry.name
+            ));
+        }
+        node.links.sort_by_key(|own| *own == link);
+        node.has_plain_port = true;
         Ok(())
     }
 

@@ -57,6 +57,7 @@ impl Simulation {
                 busy_until: Span::ZERO,
                 reference: None,
                 has_source: true,
+                is_jammed: false,
             }
         });
         let hosts: Vec<Host> = hosts.collect();
@@ -113,6 +114,7 @@ impl Simulation {
         Knowledge {
             insiders: insiders.iter().map(notary).collect(),
             verifier,
+            mode: self.scenario.file.mode,
             bls: self.bls.clone(),
         }
     }
@@ -140,7 +142,16 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
             TimeSource::Ptp(configured(Role::Slave, ports.pop().into_iter().collect()).into())
         }
     };
+    let plain_port = plan
+        .has_plain_port
+        .then(|| configured(Role::Grandmaster, ports.pop().into_iter().collect()));
     let mut settings = configured(plan.role, ports);
+    (settings.mode, settings.plain_ports) = (scenario.file.mode, plain_port.into_iter().collect());
+    let senders =
+        scenario.topology.nodes.iter().enumerate().filter(|(_, node)| node.role != Role::Slave);
+    settings.addresses = senders
+        .map(|(index, node)| (node.name.clone(), super::second_network::address(index)))
+        .collect();
     let expires = scenario.start() + Span::secs(END_OF_VALIDITY as i64);
     settings.leaps = LeapTable::new(utc.offset, utc.leap.into_iter().collect(), Some(expires));
     settings.source = source;

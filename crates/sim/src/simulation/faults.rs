@@ -27,6 +27,9 @@ impl Simulation {
             }
             Action::LoseSource => self.hosts[target].has_source = false,
             Action::RegainSource => self.hosts[target].has_source = true,
+            Action::Jam | Action::Unjam => {
+                self.hosts[target].is_jammed = fault.action == Action::Jam
+            }
             Action::Cut => self.links[target].is_cut = true,
             Action::Down => self.set_carrier(target, Carrier::Down, observer),
             Action::Block => self.set_carrier(target, Carrier::Blocked, observer),

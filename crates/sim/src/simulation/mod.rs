@@ -3,6 +3,7 @@
 mod build;
 mod faults;
 mod queue;
+mod second_network;
 mod watch;
 
 use std::sync::Arc;
@@ -10,7 +11,9 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Bls, Name, Role, Site};
-use vouchtime_clock::{Adjustment, Carrier, Credentials, Event, Node, Settings, State, Token};
+use vouchtime_clock::{
+    Adjustment, Carrier, Credentials, Datagram, Event, Node, Settings, State, Token,
+};
 use vouchtime_wire::{Instant, Local, Reading, Span, Wall};
 
 use self::queue::{Happening, Input, Life, Queue, Ticket};
@@ -55,6 +58,7 @@ struct Host {
     reference: Option<(Reference, Span)>,
     /// A grandmaster's, if its host keeps the time.
     has_source: bool,
+    is_jammed: bool,
 }
 
 struct Link {
@@ -113,6 +117,7 @@ impl Simulation {
                     self.pass(link, direction, tap, frame, observer)
                 }
                 Happening::Input(life, input) => self.input(life, input, observer),
+                Happening::Delivery(node, input) => self.deliver(node, input),
                 Happening::Fault(index) => self.fault(index, observer),
                 Happening::Source(node) => self.keep_source(node, observer),
                 Happening::Look => self.look(observer),
@@ -189,6 +194,7 @@ impl Simulation {
             Input::Frame { port, frame, received } => {
                 node.handle_frame(now, port, &frame, received)
             }
+            Input::Datagram { from, bytes } => node.handle_datagram(now, from, &bytes),
             Input::Timestamp(token, sent) => node.handle_tx_timestamp(now, token, sent),
             Input::Job(done) => node.handle_job_done(now, done),
             Input::Timeout => {
@@ -236,6 +242,8 @@ impl Simulation {
             });
         }
         let events: Vec<Event> = std::iter::from_fn(|| node.poll_event()).collect();
+        let datagrams: Vec<Datagram> = std::iter::from_fn(|| node.poll_datagram()).collect();
+        datagrams.into_iter().for_each(|datagram| self.send_datagram(index, datagram));
         for event in events {
             let host = &mut self.hosts[index];
             observer.event(self.now, &host.settings.name, &event);
@@ -245,7 +253,7 @@ impl Simulation {
                         u64::from(matches!(adjustment, Adjustment::Step(_)));
                     host.oscillator.adjust(self.now, adjustment);
                 }
-                Event::Rejected { rejection, .. } => {
+                Event::Rejected { rejection, .. } | Event::RejectedDatagram(rejection) => {
                     self.recorder.rejected(self.now, &host.settings.name, &rejection)
                 }
                 Event::Sample(measurement) if host.settings.role == Role::Slave => {

@@ -21,6 +21,8 @@ pub(super) enum Happening {
     Passage { link: usize, direction: Direction, tap: usize, frame: Vec<u8> },
     /// A daemon gets to see something.
     Input(Life, Input),
+    /// A datagram reaches this node.
+    Delivery(usize, Input),
     /// The fault with this index.
     Fault(usize),
     /// This grandmaster's host hears from its source.
@@ -31,6 +33,7 @@ pub(super) enum Happening {
 
 pub(super) enum Input {
     Frame { port: usize, frame: Vec<u8>, received: Option<Reading> },
+    Datagram { from: std::net::SocketAddr, bytes: Vec<u8> },
     Timestamp(Token, Reading),
     Job(JobDone),
     Timeout,

@@ -1,7 +1,7 @@
-//! Every attack of the catalogue, from one body.
+//! Every attack of the catalogue, in every mode, from one body.
 
 use vouchtime_auth::Blame;
-use vouchtime_clock::State;
+use vouchtime_clock::{Mode, State};
 use vouchtime_sim::attack::Attack;
 use vouchtime_wire::Span;
 
@@ -12,6 +12,10 @@ fn attacks() -> impl Iterator<Item = Attack> {
     Attack::ALL.iter().copied().filter(|attack| *attack != Attack::ReplayAfterWrap)
 }
 
+fn in_every_mode() -> impl Iterator<Item = (Mode, Attack)> {
+    Mode::ALL.iter().flat_map(|mode| attacks().map(|attack| (*mode, attack)))
+}
+
 fn scenario(name: Attack) -> String {
     chain(3, 20, "allowed-paths = [[\"gm\", \"tc1\", \"tc2\", \"tc3\"]]")
         + &attack(name.as_str(), 6..13, "")
@@ -19,24 +23,30 @@ fn scenario(name: Attack) -> String {
 
 #[test]
 fn each_attack_is_refused_by_name_leaves_the_clock_alone_and_ends_without_a_trace() {
-    for attack in attacks() {
-        let run = run(&scenario(attack));
-        match attack.reason() {
-            Some(reason) => assert!(run.count("pmu1", reason) > 0, "{attack}: {:?}", run.alarms()),
+    for (mode, attack) in in_every_mode() {
+        let run = run(&in_mode(mode, &scenario(attack)));
+        match attack.reason(mode) {
+            Some(reason) => {
+                assert!(run.count("pmu1", reason) > 0, "{mode} {attack}: {:?}", run.alarms())
+            }
             None => assert_eq!(run.state(12), State::Holdover),
         }
         // Until it reaches the limit a ramp is believed, within the bound that the harness checks.
         let limit = if attack == Attack::DelayRamp { Span::micros(20) } else { Span::nanos(100) };
-        assert!(run.worst_error(secs(5..20)) < limit, "{attack}: {}", run.worst_error(secs(5..20)));
-        assert_eq!(run.outcome.steps, 1, "{attack}");
-        assert!(run.samples(secs(15..20)).len() >= 39, "{attack}");
-        assert_eq!(run.state(20), State::Locked, "{attack}");
+        assert!(
+            run.worst_error(secs(5..20)) < limit,
+            "{mode} {attack}: {}",
+            run.worst_error(secs(5..20))
+        );
+        assert_eq!(run.outcome.steps, 1, "{mode} {attack}");
+        assert!(run.samples(secs(15..20)).len() >= 39, "{mode} {attack}");
+        assert_eq!(run.state(20), State::Locked, "{mode} {attack}");
         for alarm in &run.outcome.alarms {
             let accuses =
                 matches!(alarm.rejection.blame, Blame::Node(_) | Blame::SealerOrUpstream(_));
             assert!(
                 !accuses || attack.insiders() > 0,
-                "{attack}: an outsider got a node accused: {alarm:?}"
+                "{mode} {attack}: an outsider got a node accused: {alarm:?}"
             );
         }
     }
@@ -59,8 +69,16 @@ fn no_sample_is_taken_while_sync_or_follow_up_is_tampered_with() {
         InsiderGrandmaster,
         InsiderEquivocate,
     ];
-    for attack in attacks().filter(|attack| !spared.contains(attack)) {
-        assert_eq!(run(&scenario(attack)).samples(secs(6..13)).len(), 0, "{attack}");
+    // Where Syncs are bare, a guess of the next takes the place of the genuine one.
+    let is_spared = |(mode, attack): &(Mode, Attack)| {
+        spared.contains(attack) && (*mode, *attack) != (Mode::SideChannel, PreplaySync)
+    };
+    for (mode, attack) in in_every_mode().filter(|case| !is_spared(case)) {
+        assert_eq!(
+            run(&in_mode(mode, &scenario(attack))).samples(secs(6..13)).len(),
+            0,
+            "{mode} {attack}"
+        );
     }
 }
 
@@ -76,8 +94,14 @@ fn ideal_signatures_give_the_very_same_run_as_real_ones() {
 
 #[test]
 fn the_watchdogs_narrow_a_spoiled_aggregate_to_two_neighbours() {
-    for name in ["insider-spoil", "insider-garbage", "insider-cut-hop"] {
-        let run = run(&(chain(5, 10, "") + &attack(name, 6..8, "link = [\"tc2\", \"tc3\"]")));
+    let names = ["insider-spoil", "insider-garbage", "insider-cut-hop"];
+    for (mode, name) in [Mode::InlineBls, Mode::InlineEd25519]
+        .into_iter()
+        .flat_map(|mode| names.map(|name| (mode, name)))
+    {
+        let run =
+            run(&(in_mode(mode, &chain(5, 10, ""))
+                + &attack(name, 6..8, "link = [\"tc2\", \"tc3\"]")));
         let suspects: Vec<_> =
             run.outcome.suspects().iter().map(|(a, b)| format!("{a} {b}")).collect();
         assert_eq!(suspects, ["tc2 tc3"], "{name}");
@@ -89,7 +113,8 @@ fn a_transparent_clock_vouches_for_nothing_that_an_outsider_touched() {
     for name in ["origin-time", "sync-correction", "hold-sync", "replay", "strip-tlvs"] {
         let run = run(&(chain(2, 10, "") + &attack(name, 6..9, "link = [\"gm\", \"tc1\"]")));
         assert!(
-            run.count("tc1", name.parse::<Attack>().unwrap().reason().unwrap()) >= 24,
+            run.count("tc1", name.parse::<Attack>().unwrap().reason(Mode::InlineBls).unwrap())
+                >= 24,
             "{name}"
         );
         assert_eq!(run.samples(secs(6..9)).len(), 0, "{name}");

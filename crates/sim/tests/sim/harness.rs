@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use vouchtime_auth::{Name, Reason};
-use vouchtime_clock::{Event, Measurement, State};
+use vouchtime_clock::{Event, Measurement, Mode, State};
 use vouchtime_sim::attack::{Direction, Knowledge, Passing, Tap};
 use vouchtime_sim::{Observer, Outcome, Scenario, Simulation};
 use vouchtime_wire::{Frame, Instant, Message, Span, Wall};
@@ -42,6 +42,10 @@ pub(crate) fn link(from: &str, to: &str) -> String {
 /// A further grandmaster, cabled to `to`.
 pub(crate) fn grandmaster(name: &str, to: &str, more: &str) -> String {
     format!("[[node]]\nname = \"{name}\"\nrole = \"grandmaster\"\n{more}\n{}", link(name, to))
+}
+
+pub(crate) fn in_mode(mode: Mode, text: &str) -> String {
+    format!("mode = \"{mode}\"\n{text}")
 }
 
 /// The same scenario in plain PTP.

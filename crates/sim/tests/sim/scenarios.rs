@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use vouchtime_clock::Mode;
 use vouchtime_sim::{Outcome, Scenario, Simulation};
 
 use crate::harness::*;
@@ -39,19 +40,21 @@ fn each_quick_scenario_keeps_its_limits_and_each_long_one_loads() {
 /// `cargo xtask random` goes on to a thousand.
 #[test]
 fn the_guarantees_hold_on_random_networks_under_random_attacks() {
-    let outcomes: Vec<_> =
-        (0..80).map(|seed| outcome(&Scenario::random_text(seed), seed)).collect();
-    for (seed, outcome) in outcomes.iter().enumerate() {
-        assert_eq!(outcome.failures, Vec::<String>::new(), "seed {seed}");
+    for &mode in Mode::ALL {
+        let outcomes: Vec<_> =
+            (0..80).map(|seed| outcome(&Scenario::random_text(seed, mode), seed)).collect();
+        for (seed, outcome) in outcomes.iter().enumerate() {
+            assert_eq!(outcome.failures, Vec::<String>::new(), "{mode}, seed {seed}");
+        }
+        // A slave that took no time would keep them too.
+        assert!(outcomes.iter().filter(|outcome| outcome.verified > 10).count() >= 70, "{mode}");
+        assert!(outcomes.iter().any(|outcome| outcome.closest_to_bound > 0.9), "{mode}");
     }
-    // A slave that took no time would keep them too.
-    assert!(outcomes.iter().filter(|outcome| outcome.verified > 10).count() >= 70);
-    assert!(outcomes.iter().any(|outcome| outcome.closest_to_bound > 0.9));
 }
 
 #[test]
 fn a_seed_gives_the_same_run_every_time_and_another_seed_does_not() {
-    let text = Scenario::random_text(3);
+    let text = Scenario::random_text(3, Mode::SideChannel);
     assert_eq!(outcome(&text, 1), outcome(&text, 1));
     assert_ne!(outcome(&text, 1), outcome(&text, 2));
 }

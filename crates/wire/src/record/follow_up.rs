@@ -2,17 +2,19 @@
 
 use super::{SessionId, Signature};
 use crate::codec::{Codec, DecodeError, Reader, layout};
-use crate::{Correction, PortIdentity, Timestamp};
+use crate::{Correction, Instant, Peer, PortIdentity, Span, Timestamp};
 
 /// A compressed BLS12-381 G1 point: one signature, or the sum of several.
 pub type Aggregate = [u8; 48];
 
-/// How a chain's signatures travel. The byte leaves room for other layouts after the origin.
+/// How a chain's signatures travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
     /// Hop records under one aggregate signature.
     InlineBls = 1,
+    /// Every clock's seal stays in the chain, as its signature.
+    InlineEd25519 = 2,
 }
 
 impl Codec for Mode {
@@ -23,6 +25,7 @@ impl Codec for Mode {
     fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         match reader.read::<u8>()? {
             1 => Ok(Self::InlineBls),
+            2 => Ok(Self::InlineEd25519),
             _ => Err(DecodeError::Record),
         }
     }
@@ -60,6 +63,37 @@ layout! {
     }
 }
 
+layout! {
+    /// An earlier clock's [`Seal`], less what the chain says anyway.
+    pub struct KeptSeal {
+        /// When the Sync left, in nanoseconds: two bytes less than a timestamp lets a tenth hop fit.
+        pub sync_sent_ns: u64,
+        /// As in the seal.
+        pub error_ns: u32,
+        /// As in the seal.
+        pub epoch: u64,
+        /// As in the seal.
+        pub signature: Signature,
+    }
+}
+
+impl From<Seal> for KeptSeal {
+    fn from(Seal { sync_sent, error_ns, epoch, signature, .. }: Seal) -> Self {
+        let nanos = sync_sent.instant::<Peer>().map_or(0, |sent| sent.since_epoch().as_nanos());
+        Self { sync_sent_ns: nanos as u64, error_ns, epoch, signature }
+    }
+}
+
+impl KeptSeal {
+    /// The whole seal again.
+    pub fn restore(self, egress: PortIdentity, generation: u16, correction: Correction) -> Seal {
+        let Self { sync_sent_ns, error_ns, epoch, signature } = self;
+        let sync_sent =
+            Timestamp::floor(Instant::<Peer>::at(Span::wide_nanos(sync_sent_ns.into())));
+        Seal { egress, generation, correction, sync_sent, error_ns, epoch, signature }
+    }
+}
+
 /// The origin and every hop since.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chain {
@@ -69,8 +103,17 @@ pub struct Chain {
     pub origin: Origin,
     /// The transparent clocks' parts, nearest the grandmaster first.
     pub hops: Vec<Hop>,
-    /// The sum of the origin's and every hop's signature.
+    /// With BLS, the sum of the origin's and every hop's signature; otherwise zeros, and not sent.
     pub aggregate: Aggregate,
+    /// With Ed25519, the seal that each hop received; otherwise none.
+    pub seals: Vec<KeptSeal>,
+}
+
+impl Chain {
+    /// With no hop and no signature yet.
+    pub fn new(mode: Mode, origin: Origin) -> Self {
+        Self { mode, origin, hops: Vec::new(), aggregate: [0; 48], seals: Vec::new() }
+    }
 }
 
 impl Codec for Chain {
@@ -79,14 +122,24 @@ impl Codec for Chain {
         (self.hops.len() as u8).write(out);
         self.origin.write(out);
         self.hops.iter().for_each(|hop| hop.write(out));
-        self.aggregate.write(out);
+        match self.mode {
+            Mode::InlineBls => self.aggregate.write(out),
+            Mode::InlineEd25519 => self.seals.iter().for_each(|seal| seal.write(out)),
+        }
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let (mode, count, origin): (Mode, u8, Origin) =
             (reader.read()?, reader.read()?, reader.read()?);
         let hops = (0..count).map(|_| reader.read()).collect::<Result<_, _>>()?;
-        Ok(Self { mode, origin, hops, aggregate: reader.read()? })
+        let chain = Self { hops, ..Self::new(mode, origin) };
+        Ok(match mode {
+            Mode::InlineBls => Self { aggregate: reader.read()?, ..chain },
+            Mode::InlineEd25519 => Self {
+                seals: (0..count).map(|_| reader.read()).collect::<Result<_, _>>()?,
+                ..chain
+            },
+        })
     }
 }
 

@@ -6,10 +6,12 @@
 mod follow_up;
 mod grandmaster;
 mod peer_delay;
+mod side_channel;
 
-pub use follow_up::{Aggregate, Chain, Hop, Mode, Origin, Seal};
+pub use follow_up::{Aggregate, Chain, Hop, KeptSeal, Mode, Origin, Seal};
 pub use grandmaster::{AnnounceProof, ProbeReply, ProbeRequest, Session, SyncProof};
 pub use peer_delay::{Challenge, PeerDelayProof};
+pub use side_channel::{Cookie, Ingress, Registration, SyncId, Witness};
 
 use crate::codec::{Codec, DecodeError, Reader};
 use crate::{Message, Tlv};
@@ -116,4 +118,7 @@ kinds! {
     7 => PeerDelayProof,
     8 => ProbeRequest,
     9 => ProbeReply,
+    10 => Witness,
+    11 => Registration,
+    12 => Cookie,
 }

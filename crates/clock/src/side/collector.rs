@@ -1,0 +1,296 @@
+//! Gathers the statements about each Sync, and asks for those that do not come.
+//!
+//! A statement names the port before it, so the chain is found backward from our own neighbour.
+//! Asking is registering: nothing need be known beforehand, and a restart or a new route mends itself.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+
+use vouchtime_auth::{Blame, MAX_HOPS, Reason, Rejection, Role, Witnessed};
+use vouchtime_wire::record::{Cookie, Registration, SyncId, Witness};
+use vouchtime_wire::{Body, ClockIdentity, Instant, Local, Message, PortIdentity, Span, Timestamp};
+
+use super::{TIMEOUT, verdict};
+use crate::Notice;
+use crate::budget::Budget;
+use crate::context::{Context, Security};
+use crate::port::Port;
+use crate::receive::{Arrival, Complete, Directory};
+use crate::refusal::Refusal;
+
+/// A statement is asked for when it is this late, and again this often.
+const FIRST_ASK: Span = Span::millis(100);
+const RETRY: Span = Span::millis(70);
+/// Statements go missing for so long before that is an alarm. Finding a long chain takes a moment.
+const GRACE: Span = Span::secs(2);
+/// A port that we have not asked for this long is no longer listened to.
+const INTEREST: Span = Span::secs(120);
+const MAX_PORTS_ASKED: usize = 1024;
+/// A timeout of the fastest Syncs, for each port.
+const MAX_PENDING: usize = 128;
+/// Two seconds of the longest chain at the fastest rate, on two LANs.
+const MAX_STATEMENTS: usize = 8704;
+/// Signatures checked a second, and requests made.
+const CHECKS: u32 = 8192;
+const ASKS: u32 = 2048;
+
+type Key = (SyncId, PortIdentity);
+
+struct Pending {
+    arrival: Arrival,
+    sync: SyncId,
+    origin_time: Timestamp,
+    /// Our neighbour's port.
+    last: PortIdentity,
+    ask_due: Instant<Local>,
+    expires: Instant<Local>,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// Oldest first. They are judged in order, so that one that is quick displaces none that is slow.
+    pending: VecDeque<Pending>,
+    /// The ports of the last whole chain.
+    path: Vec<PortIdentity>,
+}
+
+pub(crate) struct Collector {
+    lanes: Vec<Lane>,
+    statements: BTreeMap<Key, Witnessed>,
+    /// When each was stored, oldest first.
+    ages: VecDeque<(Instant<Local>, Key)>,
+    /// The last request to each port.
+    asked: BTreeMap<PortIdentity, (Instant<Local>, SyncId)>,
+    cookies: BTreeMap<ClockIdentity, Cookie>,
+    checks: Budget,
+    asks: Budget,
+}
+
+impl Collector {
+    pub(crate) fn new(cx: &Context) -> Self {
+        Self {
+            lanes: cx.settings.ports.iter().map(|_| Lane::default()).collect(),
+            statements: BTreeMap::new(),
+            ages: VecDeque::new(),
+            asked: BTreeMap::new(),
+            cookies: BTreeMap::new(),
+            checks: Budget::per_second(CHECKS, cx.local()),
+            asks: Budget::per_second(ASKS, cx.local()),
+        }
+    }
+
+    /// Takes in a Sync that came from the neighbour's port `last`.
+    pub(crate) fn arrived(
+        &mut self,
+        cx: &mut Context,
+        arrival: Arrival,
+        last: PortIdentity,
+    ) -> Result<(), Refusal> {
+        let Body::FollowUp(origin_time) = arrival.follow_up.body else { return Ok(()) };
+        let sync = SyncId { source: arrival.sync.source, sequence: arrival.sync.sequence };
+        let (now, pending) = (cx.local(), &mut self.lanes[arrival.port].pending);
+        if pending.len() == MAX_PENDING {
+            return Err(Reason::OverBudget.into());
+        }
+        pending.push_back(Pending {
+            arrival,
+            sync,
+            origin_time,
+            last,
+            ask_due: now + FIRST_ASK,
+            expires: now + TIMEOUT,
+        });
+        if !self.asked.contains_key(&last) {
+            self.ask(cx, last, sync);
+        }
+        Ok(())
+    }
+
+    /// Takes in a statement.
+    pub(crate) fn statement(
+        &mut self,
+        cx: &mut Context,
+        security: &Security,
+        message: &Message,
+    ) -> Result<(), Refusal> {
+        let (now, unchecked) = (cx.local(), security.verifier.read::<Witness>(message)?);
+        let key = (unchecked.sync, message.header.source);
+        self.forget(now);
+        let known = self.statements.get(&key).map(|known| known.record);
+        if cx.is_stranger(key.1.clock) {
+            return Err(Reason::UnknownSigner.into());
+        }
+        // One of another branch of the tree, or one that was asked for once too often.
+        if !self.asked.contains_key(&key.1) || known == Some(unchecked) {
+            return Err(Refusal::Quiet);
+        }
+        self.checks.spend(now)?;
+        let witnessed = security.verifier.witness(message)?;
+        if known.is_some() {
+            // A clock that is sent the same Sync twice honestly says two things, so it is not accused.
+            return Err(cx
+                .blame_link(Some(witnessed.member.name.clone()), Reason::ConflictingFollowUp)
+                .into());
+        }
+        let upstream = witnessed.record.ingress.upstream;
+        if !witnessed.is_origin() && !self.asked.contains_key(&upstream) {
+            self.ask(cx, upstream, key.0);
+        }
+        self.statements.insert(key, witnessed);
+        self.ages.push_back((now, key));
+        Ok(())
+    }
+
+    /// Takes in a cookie, and asks again with it.
+    pub(crate) fn cookie(
+        &mut self,
+        cx: &mut Context,
+        from: SocketAddr,
+        port: PortIdentity,
+        cookie: Cookie,
+    ) {
+        let asked = self.asked.get(&port).filter(|_| cx.address_of(port.clock) == Some(from));
+        if let Some(&(_, sync)) = asked
+            && self.cookies.insert(port.clock, cookie) != Some(cookie)
+        {
+            self.ask(cx, port, sync);
+        }
+    }
+
+    fn ask(&mut self, cx: &mut Context, port: PortIdentity, sync: SyncId) {
+        let (Some(security), now) = (cx.security.clone(), cx.local()) else { return };
+        let Some(member) = security.verifier.roster().find(port.clock) else { return };
+        let Some(address) = cx.address_of(port.clock) else {
+            return cx.notice(Notice::NoAddress(member.name.clone()));
+        };
+        if self.asks.spend(now).is_err() {
+            return;
+        }
+        if self.asked.len() >= MAX_PORTS_ASKED {
+            let oldest = self.asked.values().map(|(at, _)| *at).min();
+            self.asked.retain(|_, (at, _)| Some(*at) != oldest);
+        }
+        self.asked.insert(port, (now, sync));
+        let cookie = self.cookies.get(&port.clock).copied().unwrap_or_default();
+        let request = Registration {
+            generation: security.notary.signer.generation,
+            cookie,
+            sync,
+            signature: [0; 64],
+        };
+        let mut message = cx.message(0, sync.sequence, Body::Signaling(port));
+        security.notary.sign_registration(&mut message, request);
+        cx.send_datagram(address, &message);
+    }
+
+    fn forget(&mut self, now: Instant<Local>) {
+        while let Some(&(stored, key)) = self.ages.front()
+            && (now - stored > TIMEOUT * 2 || self.ages.len() >= MAX_STATEMENTS)
+        {
+            self.ages.pop_front();
+            self.statements.remove(&key);
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant<Local>> {
+        let pending = self.lanes.iter().flat_map(|lane| &lane.pending);
+        pending.map(|pending| pending.ask_due.min(pending.expires)).min()
+    }
+
+    /// Asks again for all that is overdue: where the chain breaks off, and where it last ran.
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+        let (now, mut missing) = (cx.local(), Vec::new());
+        self.asked.retain(|_, (at, _)| now - *at < INTEREST);
+        for lane in &self.lanes {
+            for pending in lane.pending.iter().filter(|pending| pending.ask_due <= now) {
+                let Err(end) = self.walk(pending).1 else { continue };
+                let ports = lane.path.iter().copied().filter(|port| *port != end).chain([end]);
+                missing.extend(
+                    ports
+                        .map(|port| (pending.sync, port))
+                        .filter(|key| !self.statements.contains_key(key)),
+                );
+            }
+        }
+        let due = self
+            .lanes
+            .iter_mut()
+            .flat_map(|lane| &mut lane.pending)
+            .filter(|pending| pending.ask_due <= now);
+        due.for_each(|pending| pending.ask_due = now + RETRY);
+        missing.into_iter().for_each(|(sync, port)| self.ask(cx, port, sync));
+    }
+
+    /// The statements from our neighbour backward, and the port whose statement is needed next.
+    fn walk(&self, pending: &Pending) -> (Vec<&Witnessed>, Result<(), PortIdentity>) {
+        let (mut found, mut next) = (Vec::<&Witnessed>::new(), pending.last);
+        while found.len() <= MAX_HOPS && found.iter().all(|witnessed| witnessed.egress != next) {
+            let Some(witnessed) = self.statements.get(&(pending.sync, next)) else {
+                return (found, Err(next));
+            };
+            found.push(witnessed);
+            if witnessed.is_origin() {
+                break;
+            }
+            next = witnessed.record.ingress.upstream;
+        }
+        (found, Ok(()))
+    }
+
+    /// The next Sync of `port` whose wait is over, with its chain if that holds. The others that are
+    /// over are reported on the way.
+    pub(crate) fn next(
+        &mut self,
+        cx: &mut Context,
+        directory: &mut Directory,
+        port: &mut Port,
+    ) -> Option<Complete> {
+        loop {
+            let pending = self.lanes[port.index].pending.front()?;
+            let (found, end) = self.walk(pending);
+            let path: Vec<Witnessed> = found.into_iter().rev().cloned().collect();
+            let judged = match end {
+                Ok(()) => verdict::judge(
+                    cx,
+                    directory,
+                    port,
+                    &pending.arrival,
+                    pending.origin_time,
+                    &path,
+                ),
+                Err(missing) => match why_never(cx, missing, pending.sync.source.clock) {
+                    Some(rejection) => Err(rejection.into()),
+                    None if cx.local() < pending.expires => return None,
+                    None => {
+                        Err(match port.patience.refuse(Reason::NoStatement, GRACE, cx.local()) {
+                            Refusal::Quiet => Refusal::Quiet,
+                            _ => cx
+                                .blame_link(Some(cx.name_of(missing.clock)), Reason::NoStatement)
+                                .into(),
+                        })
+                    }
+                },
+            };
+            let lane = &mut self.lanes[port.index];
+            if judged.is_ok() {
+                lane.path = path.iter().map(|witnessed| witnessed.egress).collect();
+                port.patience.forget(Reason::NoStatement);
+            }
+            let (arrival, vouched) = (lane.pending.pop_front()?.arrival, port.passed(cx, judged));
+            if vouched.is_some() || cx.accepts_plain() {
+                return Some((arrival, vouched));
+            }
+        }
+    }
+}
+
+/// Why a port that a statement names can never vouch for a Sync, if that is so.
+fn why_never(cx: &Context, port: PortIdentity, grandmaster: ClockIdentity) -> Option<Rejection> {
+    let role = if port.clock == grandmaster { Role::Grandmaster } else { Role::TransparentClock };
+    let reason = match cx.security.as_ref()?.verifier.roster().find(port.clock) {
+        None => Reason::UnknownSigner,
+        Some(member) if !member.roles.contains(&role) => Reason::WrongRole,
+        Some(_) => return None,
+    };
+    Some(Rejection { reason, blame: Blame::Path(cx.name_of(grandmaster)) })
+}
