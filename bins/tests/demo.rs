@@ -11,13 +11,22 @@ use nix::unistd::Pid;
 use crate::harness::*;
 
 /// A stalled machine can delay or lose a message, but it cannot forge one.
-const NOT_FORGERIES: [&str; 5] =
-    ["no-follow-up", "sync-late", "link-delay", "probe-unanswered", "unconfirmed-session"];
+const NOT_FORGERIES: [&str; 6] = [
+    "no-follow-up",
+    "sync-late",
+    "link-delay",
+    "probe-unanswered",
+    "unconfirmed-session",
+    "no-statement",
+];
 
 #[test]
-fn chains_of_0_1_3_and_16_hops_lock_with_every_hop_signed() {
-    for hops in [0, 1, 3, 16] {
-        let lines = live_demo(&format!("--hops {hops}"));
+fn chains_of_up_to_the_most_hops_lock_in_each_mode_with_every_hop_signed() {
+    let bls = [0, 1, 3, 16].map(|hops| ("inline-bls", hops));
+    for (mode, hops) in
+        bls.into_iter().chain([("inline-ed25519", 8), ("inline-ed25519", 10), ("side-channel", 16)])
+    {
+        let lines = live_demo(&format!("--mode {mode} --hops {hops}"));
         assert!(int(lines.summary(), "locked_after_ms") < 10_000);
         assert_eq!(lines.events("step").len(), 1);
         for refusal in lines.events("rejected") {

@@ -169,12 +169,37 @@ fn settings_that_cannot_work_together_are_refused_with_the_remedy() {
         ("grandmaster.source=chrony --set grandmaster.chrony=192.0.2.1:323", "loopback"),
         ("grandmaster.leap-table=leaps", "gm/leaps: it ends before the leap second of 2016"),
         ("port.0.peer=01:1b:19:00:00:00", "one station's MAC address"),
+        ("security.mode=side-channel --set security.unsigned-hops=allow", "needs an inline mode"),
+        ("ptp.sa-file=sa", "needs security.mode = off"),
+        ("ptp.sa-file=leaps --set security.mode=off", "gm/leaps: line 2: expected spp first"),
+        ("addresses.gm=wifi", "one host's IP address"),
+        (
+            "node.role=slave --set plain-port.0.interface=eth1 --set security.policy=monitor",
+            "only verified time",
+        ),
         ("clock.steer=phc --set clock.timestamps=software", "cannot work with"),
     ] {
         let message =
             failure(&vouchtime(&format!("check gm/node.toml --set {assignments}"), site.path()));
         assert!(message.contains(expected), "{message}");
     }
+}
+
+#[test]
+fn site_init_gives_every_node_the_clocks_addresses_and_takes_all_or_none() {
+    let dir = tempfile::tempdir().unwrap();
+    let init = |addresses: &str| vouchtime(&format!("{INIT} {addresses}"), dir.path());
+    assert!(failure(&init("--address gm=192.0.2.1")).contains("tc1 needs an --address too"));
+    assert!(
+        failure(&init("--address gn=192.0.2.1"))
+            .contains("gn is given an address, but is not a node")
+    );
+    stdout(&init("--address gm=192.0.2.1 --address tc1=192.0.2.2:99"));
+    let config = fs::read_to_string(dir.path().join("pmu1/node.toml")).unwrap();
+    assert!(
+        config.ends_with("\"gm\" = \"192.0.2.1:31588\"\n\"tc1\" = \"192.0.2.2:99\"\n"),
+        "{config}"
+    );
 }
 
 #[test]

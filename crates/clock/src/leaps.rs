@@ -63,13 +63,16 @@ impl LeapTable {
         self.leaps.iter().rev().map(|leap| wall - leap.moment()).find(|since| *since > -ahead)
     }
 
-    /// Takes a source's word for a leap that is later than any of the table's.
-    pub(crate) fn learn(&mut self, leap: Leap) {
-        if self.leaps.len() < MAX_LEAPS
-            && self.leaps.last().is_none_or(|last| last.midnight < leap.midnight)
-        {
-            self.leaps.push(leap);
-        }
+    /// Takes a source's word for a leap, if that is later than any of the table's.
+    pub(crate) fn learn(&mut self, leap: Leap) -> bool {
+        let is_new = self.leaps.len() < MAX_LEAPS
+            && self.leaps.last().is_none_or(|last| last.midnight < leap.midnight);
+        self.leaps.extend(is_new.then_some(leap));
+        is_new
+    }
+
+    pub(crate) fn unlearn(&mut self, leap: Leap) {
+        self.leaps.retain(|own| *own != leap);
     }
 }
 

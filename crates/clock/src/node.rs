@@ -90,8 +90,9 @@ impl Node {
 
     /// The unsteered clock is no longer the one that earlier readings came from: it has jumped, or
     /// other hardware has taken its place. All that was measured against it is forgotten.
-    pub fn handle_clock_jump(&mut self, now: Reading) {
-        self.instances().for_each(|instance| instance.at(now).handle_clock_jump());
+    pub fn handle_clock_jump(&mut self, now: Reading, is_same_oscillator: bool) {
+        self.instances()
+            .for_each(|instance| instance.at(now).handle_clock_jump(is_same_oscillator));
     }
 
     /// Changes [`Settings::steer`].

@@ -436,3 +436,57 @@ fn a_plain_clock_answers_get_refuses_set_and_a_signed_one_does_neither() {
     );
     assert_eq!(manage(true, all, GET, priority1), []);
 }
+
+#[test]
+fn a_leap_that_the_source_announces_is_flagged_only_until_it_takes_that_back() {
+    let mut grandmaster = Bench::new(&site(), 0, 1, |settings| settings.source = TimeSource::Host);
+    let flags = [(1, None), (2, Some(true)), (3, Some(true)), (4, None)].map(|(second, leap)| {
+        let mut report = SourceReport::new(Span::micros(1), true, 0x20);
+        report.leap = leap;
+        grandmaster.node.handle_source_report(grandmaster.rates.at(Span::secs(second)), report);
+        let mut sent =
+            grandmaster.wake(Span::secs(second)).into_iter().map(|(_, frame)| decode(&frame));
+        sent.find(|message| matches!(message.body, Body::Announce(_)))
+            .unwrap()
+            .header
+            .flags
+            .contains(Flags::LEAP_61)
+    });
+    assert_eq!(flags, [false, true, true, false]);
+}
+
+/// A plain slave with a shared key, after each of these Syncs: its sequenceId, when it comes in
+/// seconds, and whether it is authentic.
+fn refusals_of(syncs: impl Iterator<Item = (u16, i64, bool)>) -> Vec<Reason> {
+    let association =
+        |key| Association::parse(&format!("spp 0\n1 SHA256 {key}"), None, None).unwrap();
+    let mut bench = Bench::new(&site(), 2, 1, |_| {});
+    let mut settings = Settings::new(
+        Role::Slave,
+        "pmu1".parse().unwrap(),
+        vec![PortSettings::new(MacAddr::zero())],
+    );
+    settings.authentication = Some(association("right").into());
+    bench.node =
+        Node::new(settings, None, ChaCha20Rng::seed_from_u64(0), bench.rates.at(bench.now));
+    for (sequence, second, is_authentic) in syncs {
+        let mut sync = Message::new(0, STRANGER, sequence, Body::Sync(Timestamp::ZERO));
+        sync.header.log_interval = 0;
+        association(if is_authentic { "right" } else { "wrong" }).protect(&mut sync);
+        bench.now = Span::secs(second);
+        bench.feed(0, &sync.encode());
+    }
+    bench.reasons()
+}
+
+#[test]
+fn the_authentication_tlv_refuses_forgeries_and_replays_and_recovers_after_any_burst() {
+    for burst in [1, 2, 3, 10, 1000] {
+        let syncs = (0..burst + 10).map(|n| ((65_530 + n) as u16, n, !(5..5 + burst).contains(&n)));
+        assert_eq!(refusals_of(syncs), vec![Reason::BadAuthentication; burst as usize]);
+    }
+    let replayed = [(7, 0, true), (8, 1, true), (7, 2, true), (900, 2, true), (9, 2, true)];
+    assert_eq!(refusals_of(replayed.into_iter()), [Reason::Replayed; 2]);
+    let restarted = (0..8).map(|n| (if n < 2 { 500 + n } else { n } as u16, n, true));
+    assert_eq!(refusals_of(restarted), [Reason::Replayed; 3]);
+}

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, sleep};
 use vouchtime_clock::{Adjustment, Event, Measurement, Node, State, Token};
 use vouchtime_linux::{Break, Clock, HostReading, Link, Received, Stamp};
-use vouchtime_wire::{Instant, Reading, Span, Wall};
+use vouchtime_wire::{Instant, Local, Reading, Span, Wall};
 
 use crate::output::Output;
 use crate::port::{Input, Inputs, Port, Surroundings};
@@ -27,6 +27,9 @@ const TICK: Duration = Duration::from_millis(250);
 /// How often the host is searched for another time daemon.
 const RIVAL_TICK: Duration = Duration::from_secs(5);
 
+/// How fast a plain clock's error is taken to grow between samples, as NTP has it.
+const PLAIN_DRIFT: f64 = 15e-6;
+
 struct Driver<'a> {
     node: Node,
     clock: Clock,
@@ -36,8 +39,8 @@ struct Driver<'a> {
     workers: Workers,
     steering: Steering,
     permit: Permit,
-    /// The best guess at a clock's error where no bound is proved.
-    last_offset: Span,
+    /// The best guess at a clock's error where no bound is proved, and when it was made.
+    last_offset: (Span, Instant<Local>),
     leap_expiry: Option<(Instant<Wall>, String)>,
     output: &'a mut Output,
 }
@@ -68,7 +71,7 @@ pub(crate) async fn run(
         tokio::spawn(chrony::poll(address, reporter));
     }
     let ports = ports.into_iter().enumerate().map(|(index, plan)| Port::new(index, plan)).collect();
-    let (permit, last_offset) = (Permit::default(), Span::ZERO);
+    let (permit, last_offset) = (Permit::default(), (Span::ZERO, Instant::at(Span::ZERO)));
     let mut driver = Driver {
         node,
         clock,
@@ -171,8 +174,8 @@ impl Driver<'_> {
             self.output
                 .warn(format!("/dev/ptp{phc} has jumped {way}, so every link is measured anew"));
         }
-        if broken.is_some() {
-            self.node.handle_clock_jump(now);
+        if let Some(broken) = broken {
+            self.node.handle_clock_jump(now, broken != Break::Replaced);
         }
         now
     }
@@ -258,10 +261,14 @@ impl Driver<'_> {
         self.survive(result)
     }
 
-    /// A PHC can vanish under us, and is then given up. If the system clock refuses, all is lost.
+    /// A PHC can vanish, and the kernel refuses some dates. Only a lack of permission will last.
     fn survive(&mut self, result: Result<()>) -> Result<()> {
         match result {
-            Err(error) if !self.clock.hardware().is_empty() => {
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_none_or(|cause| cause.kind() != io::ErrorKind::PermissionDenied) =>
+            {
                 self.output.warn(format!("{error:#}"));
                 Ok(())
             }
@@ -270,7 +277,7 @@ impl Driver<'_> {
     }
 
     fn measured(&mut self, sample: &Measurement) {
-        self.last_offset = sample.offset.abs() + sample.link_delay.abs();
+        self.last_offset = (sample.offset.abs() + sample.link_delay.abs(), sample.received.local);
         let is_locked = || {
             self.node.status(sample.received).is_some_and(|status| status.state == State::Locked)
         };
@@ -297,8 +304,12 @@ impl Driver<'_> {
             .node
             .status(now)
             .filter(|status| matches!(status.state, State::Locked | State::Holdover));
-        let error =
-            status.map(|status| status.bounds.map_or(self.last_offset, |bounds| bounds.insider));
+        let error = status.map(|status| {
+            status.bounds.map_or(
+                self.last_offset.0 + (now.local - self.last_offset.1).times(PLAIN_DRIFT),
+                |bounds| bounds.insider,
+            )
+        });
         let kept = self.clock.keep(error).context("cannot keep the clocks in step");
         self.survive(kept)?;
         self.change_ports(Port::tick);

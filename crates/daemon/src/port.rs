@@ -22,6 +22,8 @@ use crate::setup::setcap;
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
 /// So many transmit timestamps lost, and none had, mean that the interface gives none.
 const UNSTAMPED_LIMIT: u64 = 3;
+/// So many in a row, after some have come, mean that stamping has been switched off under us.
+const STOPPED_LIMIT: u64 = 16;
 /// A port that has fallen short is tried afresh after each of these. A PHC may need a moment.
 const RETRIES: [Duration; 3] =
     [Duration::from_secs(10), Duration::from_secs(60), Duration::from_secs(600)];
@@ -68,8 +70,9 @@ pub(crate) struct Surroundings<'a> {
 struct Open {
     sender: Rc<Sender<Token>>,
     stamping: Stamping,
-    /// Timestamps lost before the first that came.
-    unstamped: Option<u64>,
+    /// Timestamps lost since the last that came, and whether any has.
+    unstamped: u64,
+    has_stamped: bool,
     /// They end with it.
     _tasks: JoinSet<()>,
 }
@@ -177,8 +180,14 @@ impl Port {
         }
         let Some(open) = &mut self.open else { return Ok(()) };
         let lost = open.sender.take_lost();
-        open.unstamped = open.unstamped.map(|before| before + lost);
-        if open.unstamped.is_some_and(|lost| lost >= UNSTAMPED_LIMIT) {
+        open.unstamped += lost;
+        if open.unstamped >= STOPPED_LIMIT && open.has_stamped {
+            with.output.warn(format!(
+                "{name} has stopped giving transmit timestamps, so it is set up anew"
+            ));
+            return self.reopen(Stamping::Hardware, with);
+        }
+        if open.unstamped >= UNSTAMPED_LIMIT && !open.has_stamped {
             return self.fall_back(
                 format!("{name} gives no transmit timestamps (see `ethtool -T`)"),
                 with,
@@ -193,7 +202,7 @@ impl Port {
     }
 
     pub(crate) fn stamped(&mut self) {
-        self.open.iter_mut().for_each(|open| open.unstamped = None);
+        self.open.iter_mut().for_each(|open| (open.unstamped, open.has_stamped) = (0, true));
     }
 
     /// The token comes back at once where the timestamp is a reading of the clock.
@@ -217,7 +226,8 @@ impl Port {
         }
         with.output.warn(format!("{why}, so it falls back to {}", describe(next)));
         let result = self.reopen(next, with);
-        if next == Stamping::Software {
+        // A driver that has never stamped will not start; hardware may.
+        if next == Stamping::Software || self.retries > 0 {
             self.retry_later();
         }
         result
@@ -280,7 +290,8 @@ impl Port {
         tasks.spawn_local(pump(from, with.inputs.clone(), async move || {
             stamps.timestamp().await.map(|(token, at)| Input::Sent(token, at))
         }));
-        self.open = Some(Open { sender, stamping, unstamped: Some(0), _tasks: tasks });
+        self.open =
+            Some(Open { sender, stamping, unstamped: 0, has_stamped: false, _tasks: tasks });
         let (port, timestamps) =
             (self.plan.label.clone(), crate::config::Timestamps::from(stamping).to_string());
         with.output.print(&Line::Timestamps { port, timestamps, phc: self.phc });

@@ -38,16 +38,18 @@ impl HardwareStamping {
         })
     }
 
-    /// Switches them on, unless they are: another program may count on a wider filter than ours.
+    /// Switches them on, keeping a wider filter that another program may count on. What a driver
+    /// reports may be only what it was last told, so it is told again in any case.
     pub fn enable(&self) -> io::Result<()> {
         let will_do =
             |(transmit, filter)| transmit == HWTSTAMP_TX_ON && self.filters.contains(&filter);
         let present = sys::stamping_config(&self.interface, None).unwrap_or_default();
-        if will_do(present) {
-            return Ok(());
-        }
         let filter = if self.filters.contains(&present.1) { present.1 } else { self.filters[0] };
-        match sys::stamping_config(&self.interface, Some((HWTSTAMP_TX_ON, filter)))? {
+        let granted = sys::stamping_config(&self.interface, Some((HWTSTAMP_TX_ON, filter)));
+        // Without the capability, it is enough that someone else has switched them on.
+        match granted
+            .or_else(|error| Some(present).filter(|present| will_do(*present)).ok_or(error))?
+        {
             // A driver may answer with a wider filter than any that it lists.
             (HWTSTAMP_TX_ON, libc::HWTSTAMP_FILTER_SOME | HWTSTAMP_FILTER_ALL) => Ok(()),
             granted if will_do(granted) => Ok(()),

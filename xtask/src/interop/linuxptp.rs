@@ -16,7 +16,7 @@ const ONE_HOP: [[&str; 2]; 2] = [["gm", "tc1-in"], ["tc1-out", "pmu1"]];
 const TWO_HOPS: [[&str; 2]; 3] = [["gm", "tc1-in"], ["tc1-out", "tc2-in"], ["tc2-out", "pmu1"]];
 
 /// A ptp4l that never touches the clock, nor the sockets of one that runs on the host.
-fn ptp4l(site: &Site, interfaces: &str, settings: &str) -> Result<Running> {
+pub(super) fn ptp4l(site: &Site, interfaces: &str, settings: &str) -> Result<Running> {
     let version =
         output_of(tool("ptp4l").arg("-v")).context("this needs Debian's package linuxptp")?;
     let config = site.path(interfaces.replace(' ', "+") + ".conf");
@@ -39,7 +39,7 @@ fn ptp4l(site: &Site, interfaces: &str, settings: &str) -> Result<Running> {
 }
 
 /// The median of a figure that a ptp4l slave logs.
-fn logged(slave: &mut Running, label: &str) -> Result<i64> {
+pub(super) fn logged(slave: &mut Running, label: &str) -> Result<i64> {
     slave.median(5, |line| line.split_once(label)?.1.split_whitespace().next()?.parse().ok())
 }
 

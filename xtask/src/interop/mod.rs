@@ -3,6 +3,7 @@
 mod chrony;
 mod kernel;
 mod linuxptp;
+mod mixed;
 mod wireshark;
 
 use std::path::Path;
@@ -22,10 +23,14 @@ const AT_ONCE: usize = 5;
 const MAX_ERROR_NS: i64 = 25_000;
 
 /// It returns what it has shown.
+type Check = fn() -> Result<String>;
 type Case = (String, Box<dyn Fn() -> Result<String>>);
 
 fn cases() -> Vec<Case> {
-    let named: [(&str, fn() -> Result<String>); 11] = [
+    let named: [(&str, Check); 14] = [
+        ("end-to-end", mixed::signed_time_joins_two_unmodified_devices),
+        ("foreign-switch", mixed::a_foreign_switch_is_allowed_or_named),
+        ("authentication-openssl", mixed::the_authentication_tlv_is_what_openssl_computes),
         ("tshark-demo", wireshark::decodes_the_demo),
         ("tshark-c37.238-2011", || wireshark::decodes_the_power_tlvs(2011)),
         ("tshark-c37.238-2017", || wireshark::decodes_the_power_tlvs(2017)),
@@ -39,6 +44,9 @@ fn cases() -> Vec<Case> {
         ("no-transmit-timestamps", kernel::a_clock_is_read_where_nothing_stamps),
     ];
     let mut cases: Vec<Case> = named.map(|(name, case)| (name.into(), Box::new(case) as _)).into();
+    if std::env::var_os("PTP4L").is_some() {
+        cases.push(("authentication-ptp4l".into(), Box::new(mixed::ptp4l_shares_the_key)));
+    }
     for ours in ["grandmaster", "transparent-clock", "slave"] {
         for mechanism in ["p2p", "e2e"] {
             for transport in ["l2", "udp4", "udp6"] {

@@ -12,6 +12,11 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    /// The same line, counted from `since`.
+    pub(crate) fn from(self, since: Instant<Local>) -> Self {
+        Self { since, time: self.at(since), ..self }
+    }
+
     pub(crate) fn at(&self, local: Instant<Local>) -> Instant<Master> {
         self.time + (local - self.since) + (local - self.since).times(self.rate)
     }

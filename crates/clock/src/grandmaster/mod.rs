@@ -1,13 +1,15 @@
 //! A grandmaster: it follows its source, stands for election, and serves where it wins.
 //!
-//! While it serves nowhere it follows the grandmaster that does, as a slave would. So it can carry
+//! Where it does not serve it follows the grandmaster that does, as a slave would. So it can carry
 //! that time on when it takes over, and no slave has to step.
 
 mod election;
 mod quality;
+mod reference;
 mod server;
 mod session;
 mod source;
+mod succession;
 mod timescale;
 
 use vouchtime_wire::{Announce, Flags, Instant, Local, Master, Message, Reading, Span};
@@ -15,11 +17,12 @@ use vouchtime_wire::{Announce, Flags, Instant, Local, Master, Message, Reading, 
 use self::election::Seat;
 use self::quality::Damper;
 pub use self::quality::Quality;
+pub(crate) use self::reference::Reference;
+pub use self::reference::SourceReport;
 pub(crate) use self::server::SentSync;
 use self::server::Server;
-pub(crate) use self::source::Reference;
 use self::source::Source;
-pub use self::source::SourceReport;
+use self::succession::Predecessor;
 use self::timescale::MAX_LAG;
 use crate::budget::Budget;
 use crate::context::Context;
@@ -57,6 +60,7 @@ pub(crate) struct Grandmaster {
     server: Option<Server>,
     follower: Slave,
     is_following: bool,
+    predecessor: Option<Predecessor>,
     quality: Quality,
     damper: Damper,
     review_due: Instant<Local>,
@@ -76,6 +80,7 @@ impl Grandmaster {
             server: None,
             follower: Slave::new(cx),
             is_following: false,
+            predecessor: None,
             quality: Quality::FREE,
             damper: Damper::default(),
             review_due: cx.local(),
@@ -116,13 +121,22 @@ impl Grandmaster {
     }
 
     /// The time goes on as nearly as it can, but as a new timescale: no bound covers the break.
-    pub(crate) fn forget_clock(&mut self, cx: &mut Context) {
+    pub(crate) fn forget_clock(&mut self, cx: &mut Context, is_same_oscillator: bool) {
         self.source.forget_clock(cx.now);
-        self.follower.forget_clock(cx);
-        self.server = self.server.take().filter(|_| self.is_serving()).map(|old| {
-            let time = old.timescale.line(cx.local());
-            Server::new(cx, time)
-        });
+        (self.follower, self.predecessor) = (Slave::new(cx), None);
+        let served = self
+            .server
+            .take()
+            .filter(|_| self.is_serving())
+            .map(|old| old.timescale.line(cx.local()));
+        if is_same_oscillator {
+            self.server = served.map(|time| Server::new(cx, time));
+        } else {
+            // No rate that we have is of this oscillator, so serving waits for a new one.
+            self.source.forget_oscillator();
+            let serving = self.seats.iter_mut().filter(|seat| seat.state == PortState::Master);
+            serving.for_each(|seat| seat.state = PortState::PreMaster);
+        }
     }
 
     fn ports_in(&self, state: PortState) -> Vec<usize> {
@@ -140,6 +154,9 @@ impl Grandmaster {
 
     /// Looks at the source, and holds the election.
     pub(crate) fn review(&mut self, cx: &mut Context, directory: &Directory) {
+        if self.is_following {
+            self.predecessor = Predecessor::of(cx, directory).or(self.predecessor.take());
+        }
         let reading = self.source.read(cx.now, &cx.settings);
         let was_leaping = std::mem::replace(&mut self.is_leaping, reading.is_none());
         if self.is_serving() {
@@ -172,33 +189,47 @@ impl Grandmaster {
 
         // Plain time is learned only from a master that has beaten us.
         let is_beaten = self.seats.iter().any(|seat| seat.state == PortState::Passive);
-        self.is_following = !self.is_serving() && (cx.security.is_some() || is_beaten);
+        let was_following = self.is_following;
+        self.is_following = is_beaten || cx.security.is_some() && !self.is_serving();
+        if was_following && !self.is_following && self.is_serving() {
+            (self.follower, self.predecessor) = (Slave::new(cx), None);
+        }
         let serves_all = self.seats.iter().all(|seat| seat.state == PortState::Master);
         self.review_due = cx.local() + if serves_all { FOLLOW_INTERVAL } else { STANDBY_INTERVAL };
     }
 
     /// Bends the served time toward the source, or else starts a new one.
     fn follow(&mut self, cx: &mut Context, reading: Option<Line>, was_leaping: bool) {
-        let Some(server) = &mut self.server else { return };
-        let served = server.timescale.line(cx.local());
+        let Some(served) = self.server.as_ref().map(|server| server.timescale.line(cx.local()))
+        else {
+            return;
+        };
         let mut target = reading.unwrap_or(served);
         if !self.source.knows_its_rate() {
             target.rate = served.rate;
         }
-        if was_leaping
-            && !self.source.has_been_heard()
-            && (target.time - served.time).abs() > MAX_LAG
-        {
+        if !self.source.has_been_heard() {
+            // With no source, a better grandmaster on another port is the time to keep to.
+            let leader = self.inheritance(cx).filter(|_| self.follower.is_settled());
             // Nobody has told this host of the leap second. That is no reason to undo it.
-            self.source.carry(target, Line { rate: target.rate, ..served });
-            target.time = served.time;
+            let has_missed_leap = was_leaping && (target.time - served.time).abs() > MAX_LAG;
+            if let Some(carried) = leader.or(has_missed_leap.then_some(served)) {
+                (self.source.carried, target) = (Some(carried), carried);
+            }
         }
-        if !server.timescale.follow(target, &cx.settings) {
-            self.source.drop_carried();
-            let time =
-                self.source.read(cx.now, &cx.settings).filter(|_| self.source.knows_its_rate());
-            *server = Server::new(cx, time.unwrap_or(target));
+        if let Some(server) = &mut self.server
+            && !server.timescale.follow(target, &cx.settings)
+        {
+            *server = Server::new(cx, target);
         }
+    }
+
+    /// The predecessor's time. How that stands to UTC is taken over too.
+    fn inheritance(&mut self, cx: &Context) -> Option<Line> {
+        let (time, utc) =
+            self.predecessor.as_ref()?.time(cx.local(), &self.follower, &self.source)?;
+        self.source.inherited_utc = utc;
+        Some(time)
     }
 
     /// Starts to serve, unless it is worth waiting to learn the time. Returns whether it has.
@@ -206,31 +237,28 @@ impl Grandmaster {
         let now = cx.local();
         let patience = Span::from_log_secs(cx.settings.log_sync_interval.max(0)) * LEARNING_SYNCS;
         let is_patient = now - *self.learning_since.get_or_insert(now) < patience;
-        let has_predecessor =
-            (0..self.seats.len()).any(|port| directory.best_on(cx, port).is_some());
         let awaits_predecessor =
-            self.is_following && has_predecessor && !self.follower.is_settled();
+            self.is_following && directory.best(cx).is_some() && !self.follower.is_settled();
         let awaits_source =
             matches!(cx.settings.source, TimeSource::Ptp(_)) && !self.source.has_been_heard();
         if is_patient && (awaits_predecessor || awaits_source || !self.source.knows_its_rate()) {
             return false;
         }
-        let held = self.follower.held().map(|held| Line { since: now, time: held.at(now), ..held });
-        let time = match (reading, held) {
-            (Some(own), Some(held)) if !self.source.has_been_heard() => {
-                self.source.carry(own, held);
-                held
-            }
-            (Some(own), Some(held)) => {
+        let time = match (reading, self.inheritance(cx)) {
+            (Some(own), Some(inherited)) if self.source.has_been_heard() => {
                 // As near to the time so far as our own source allows.
                 let room = self.source.error(now, &cx.settings).unwrap_or(MAX_LAG).min(MAX_LAG / 2);
-                Line { time: own.time + (held.time - own.time).clamp(-room, room), ..own }
+                Line { time: own.time + (inherited.time - own.time).clamp(-room, room), ..own }
             }
-            (Some(time), None) | (None, Some(time)) => time,
+            (_, Some(inherited)) => {
+                self.source.carried = Some(inherited).filter(|_| !self.source.has_been_heard());
+                inherited
+            }
+            (Some(own), None) => own,
             (None, None) => return false,
         };
-        (self.server, self.follower) = (Some(Server::new(cx, time)), Slave::new(cx));
-        (self.learning_since, self.damper) = (None, Damper::default());
+        (self.server, self.learning_since, self.damper) =
+            (Some(Server::new(cx, time)), None, Damper::default());
         true
     }
 
@@ -246,7 +274,7 @@ impl Grandmaster {
         let mut quality = self.source.quality(error, now, &cx.settings);
         quality.clock = self.damper.damp(quality.clock, now);
         let time = served.or(reading.map(|own| own.time));
-        quality.utc = time.map_or(self.quality.utc, |time| self.source.utc(time));
+        quality.utc = time.map_or(self.quality.utc, |time| self.source.utc(time, now));
         let before = std::mem::replace(&mut self.quality, quality);
         if (Quality { error: quality.error, ..before }) != quality {
             cx.events.push_back(Event::Quality(quality));

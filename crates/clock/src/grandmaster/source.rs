@@ -1,123 +1,68 @@
 //! Where a grandmaster's time comes from, and how wrong it may be.
 
-use vouchtime_wire::{Flags, Instant, Leap, Local, Master, Reading, Span, Utc};
+use vouchtime_wire::{Instant, Leap, Local, Master, Reading, Span, Utc, Wall};
 
+use super::Reference;
 use super::quality::{self, Quality};
 use super::timescale::SourceRate;
 use crate::estimate::Line;
-use crate::receive::Announced;
 use crate::{LeapTable, Settings};
 
-/// A report of the host's clock counts as present for this long.
-const REPORT_LIFETIME: Span = Span::secs(4);
 /// The host's clock is not looked at from so long before a leap second,
 const BEFORE_LEAP: Span = Span::secs(2);
 /// until so long after it, by when the host has stepped or slewed.
 const AFTER_LEAP: Span = Span::secs(30);
-
-/// What the program that keeps the host's clock says of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SourceReport {
-    /// The most that the clock is wrong by, now.
-    pub error: Span,
-    /// Its own source still answers.
-    pub is_locked: bool,
-    /// IEEE 1588's timeSource.
-    pub kind: u8,
-    /// A second will be inserted (true) or deleted at the end of this day.
-    pub leap: Option<bool>,
-}
-
-impl SourceReport {
-    /// A report with no leap second.
-    pub fn new(error: Span, is_locked: bool, kind: u8) -> Self {
-        Self { error, is_locked, kind, leap: None }
-    }
-
-    pub(crate) fn into_reference(self, now: Reading) -> Reference {
-        Reference {
-            at: now.local,
-            lifetime: REPORT_LIFETIME,
-            error: Some(self.error + now.error + now.wall_error),
-            class: if self.is_locked { quality::LOCKED } else { quality::HOLDOVER },
-            kind: self.kind,
-            is_traceable: true,
-            leap: self.leap.map(|is_insertion| Leap::tonight(now.wall, is_insertion)),
-            time: None,
-        }
-    }
-}
-
-/// The last that was heard of a source.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Reference {
-    at: Instant<Local>,
-    /// With no news for this long, it is lost.
-    lifetime: Span,
-    error: Option<Span>,
-    /// The best class that time from it can have.
-    class: u8,
-    kind: u8,
-    is_traceable: bool,
-    leap: Option<Leap>,
-    /// Absent if the host's clock carries it. Its UTC is absent if it is UTC itself.
-    time: Option<(Line, Option<Utc>)>,
-}
-
-impl Reference {
-    /// A PTP master, measured at `at` to within `own_error`.
-    pub(crate) fn of_master(
-        announced: &Announced,
-        at: Instant<Local>,
-        lifetime: Span,
-        line: Line,
-        utc: Utc,
-        own_error: Span,
-    ) -> Self {
-        let stated = announced.source_error.or(quality::error_of(announced.data.quality.accuracy));
-        Self {
-            at,
-            lifetime,
-            error: stated.map(|stated| stated + own_error),
-            class: announced.data.quality.class,
-            kind: announced.data.time_source,
-            is_traceable: announced.flags.contains(Flags::TIME_TRACEABLE),
-            leap: None,
-            time: Some((line, announced.flags.contains(Flags::PTP_TIMESCALE).then_some(utc))),
-        }
-    }
-
-    /// The same, as a slave passes it on.
-    pub(crate) fn passed_on(self, is_in_holdover: bool) -> Self {
-        Self {
-            class: if is_in_holdover { self.class.max(quality::HOLDOVER) } else { self.class },
-            ..self
-        }
-    }
-}
+/// The host's clock has been set if it moves by more than this, beyond the fastest slew.
+const HOST_STEP: Span = Span::millis(100);
+const FASTEST_SLEW: f64 = 0.11;
+/// The rate that a lost source leaves us with is about this many seconds old.
+const RATE_AGE: f64 = 3.0;
+/// A lost master's UTC offset is known for no longer than this: a leap is flagged a day ahead.
+const OFFSET_LIFETIME: Span = Span::secs(12 * 3600);
 
 pub(super) struct Source {
     leaps: LeapTable,
+    /// A leap that is in `leaps` on the source's word alone, which it may yet take back.
+    expected_leap: Option<Leap>,
     host_rate: SourceRate,
+    last_reading: Reading,
     reference: Option<Reference>,
-    /// What a free-running grandmaster adds to the host's clock, in order to carry on a time that
-    /// it has taken over. The line's time is that addition, counted from the oscillator's reading.
-    carried: Option<Line>,
+    /// The host's clock when the source last vouched for it.
+    vouched: Option<Line>,
+    /// A time that a free-running grandmaster carries on, in place of the host's.
+    pub(super) carried: Option<Line>,
+    is_carried_rate_stale: bool,
+    /// How the grandmaster before this one had its time stand to UTC.
+    pub(super) inherited_utc: Option<Utc>,
 }
 
 impl Source {
     pub(super) fn new(settings: &Settings, now: Reading) -> Self {
         Self {
             leaps: settings.leaps.clone(),
+            expected_leap: None,
             host_rate: SourceRate::new(now),
+            last_reading: now,
             reference: None,
+            vouched: None,
             carried: None,
+            is_carried_rate_stale: false,
+            inherited_utc: None,
         }
     }
 
     pub(super) fn heard(&mut self, reference: Reference) {
-        reference.leap.into_iter().for_each(|leap| self.leaps.learn(leap));
+        if let Some((wall, leap)) = reference.leap {
+            let is_ahead = |expected: &mut Leap| expected.moment() - wall > BEFORE_LEAP;
+            self.expected_leap
+                .take_if(is_ahead)
+                .into_iter()
+                .for_each(|leap| self.leaps.unlearn(leap));
+            // A table in date knows better than one bad server.
+            let is_unknown = self.leaps.expires().is_none_or(|expires| wall >= expires);
+            self.expected_leap =
+                leap.filter(|leap| is_unknown && self.leaps.learn(*leap)).or(self.expected_leap);
+        }
         (self.reference, self.carried) = (Some(reference), None);
     }
 
@@ -131,49 +76,76 @@ impl Source {
             || self.reference.is_some_and(|reference| reference.time.is_some())
     }
 
-    /// The oscillator has changed, so its rate against the host's clock is measured anew.
+    /// The unsteered clock has changed, so its rate against the host's is measured anew.
     pub(super) fn forget_clock(&mut self, now: Reading) {
-        self.host_rate = SourceRate::new(now);
+        (self.host_rate, self.last_reading) = (SourceRate::new(now), now);
+    }
+
+    /// A carried time keeps its phase, and takes the host's rate once that is known again.
+    pub(super) fn forget_oscillator(&mut self) {
+        (self.vouched, self.is_carried_rate_stale) = (None, true);
+    }
+
+    /// A time that is UTC itself, as TAI.
+    pub(super) fn of_utc(&self, line: Line) -> Line {
+        Line { time: self.leaps.master(Instant::at(line.time.since_epoch())), ..line }
     }
 
     /// Its time and rate now. Close to a leap second, a UTC clock's reading says nothing.
     pub(super) fn read(&mut self, now: Reading, settings: &Settings) -> Option<Line> {
-        let host_rate = self.host_rate.measure(now, settings.tolerance);
-        let (wall, rate) = match self.reference.and_then(|reference| reference.time) {
-            Some((line, Some(_))) => {
-                return Some(Line { since: now.local, time: line.at(now.local), ..line });
-            }
-            Some((line, None)) => (Instant::at(line.at(now.local).since_epoch()), line.rate),
-            None => (now.wall, host_rate),
+        let host = Line {
+            since: now.local,
+            time: Instant::at(now.wall.since_epoch()),
+            rate: self.host_rate.measure(now, settings.tolerance),
         };
-        if self.leaps.since_leap(wall, BEFORE_LEAP).is_some_and(|since| since < AFTER_LEAP) {
-            return None;
+        let before = std::mem::replace(&mut self.last_reading, now);
+        let (elapsed, moved) = (now.local - before.local, now.wall - before.wall);
+        if (moved - elapsed).abs() > HOST_STEP + elapsed.times(FASTEST_SLEW)
+            && !self.is_near_leap(now.wall)
+        {
+            // Whoever sets the host's clock means it to be served.
+            self.carried = None;
         }
-        let (ahead, faster) = self.carried.map_or((Span::ZERO, 0.0), |carried| {
-            (carried.at(now.local).since_epoch() - now.local.since_epoch(), carried.rate)
-        });
-        Some(Line { since: now.local, time: self.leaps.master(wall) + ahead, rate: rate + faster })
+        if self.host_rate.is_known() && std::mem::take(&mut self.is_carried_rate_stale) {
+            self.carried =
+                self.carried.map(|carried| Line { rate: host.rate, ..carried.from(now.local) });
+        }
+        let in_utc = match self.reference.and_then(|reference| reference.time) {
+            Some((line, Some(_))) => return Some(line.from(now.local)),
+            Some((line, None)) => line.from(now.local),
+            // What becomes of the host's clock once nobody keeps it is in no bound.
+            None => match self.carried.or(self.vouched.filter(|_| self.is_lost(now.local))) {
+                Some(own) => return Some(own.from(now.local)),
+                None => host,
+            },
+        };
+        let reading = Some(self.of_utc(in_utc))
+            .filter(|_| !self.is_near_leap(Instant::at(in_utc.time.since_epoch())));
+        if self.reference.is_some_and(|reference| now.local - reference.at <= BEFORE_LEAP) {
+            self.vouched = reading.or(self.vouched);
+        }
+        reading
     }
 
-    /// Makes `wanted` the time of a source that has no truth of its own. `own` is its reading.
-    pub(super) fn carry(&mut self, own: Line, wanted: Line) {
-        let (since, before) = (own.since, self.carried);
-        let base = before.map_or(Instant::at(since.since_epoch()), |before| before.at(since));
-        let rate = before.map_or(0.0, |before| before.rate) + wanted.rate - own.rate;
-        self.carried = Some(Line { since, time: base + (wanted.at(since) - own.time), rate });
+    fn is_near_leap(&self, wall: Instant<Wall>) -> bool {
+        self.leaps.since_leap(wall, BEFORE_LEAP).is_some_and(|since| since < AFTER_LEAP)
     }
 
-    /// Goes back to the host's clock as it is.
-    pub(super) fn drop_carried(&mut self) {
-        self.carried = None;
-    }
-
-    pub(super) fn utc(&self, time: Instant<Master>) -> Utc {
+    /// By whoever knows, in this order: a source that is there, the table, and any other.
+    pub(super) fn utc(&self, time: Instant<Master>, now: Instant<Local>) -> Utc {
         let own = self.leaps.at(time);
-        match self.reference.and_then(|reference| reference.time?.1).map(|utc| utc.at(time)) {
-            // A master that only assumes its offset has made its time with it all the same.
-            Some(utc) if utc.is_valid || utc.offset != own.offset => utc,
-            _ => own,
+        let source = self.reference.and_then(|reference| {
+            let utc = reference.time?.1?;
+            Some(Utc {
+                is_valid: utc.is_valid && now - reference.at < OFFSET_LIFETIME,
+                ..utc.at(time)
+            })
+        });
+        let inherited = self.inherited_utc.map(|utc| Utc { is_valid: false, ..utc.at(time) });
+        match source {
+            Some(utc) if utc.is_valid && !self.is_lost(now) => utc,
+            _ if own.is_valid || self.expected_leap.is_some() => own,
+            _ => source.or(inherited).unwrap_or(own),
         }
     }
 
@@ -181,8 +153,8 @@ impl Source {
     pub(super) fn error(&self, now: Instant<Local>, settings: &Settings) -> Option<Span> {
         let reference = self.reference?;
         let age = if self.is_lost(now) { (now - reference.at).as_secs_f64() } else { 0.0 };
-        let drift = (settings.wander * age * age / 2.0).min(settings.tolerance * age);
-        Some(reference.error? + Span::from_secs_f64(drift))
+        let rate = reference.rate_error + settings.wander * (RATE_AGE + age / 2.0);
+        Some(reference.error? + Span::from_secs_f64(rate.min(settings.tolerance) * age))
     }
 
     /// What to announce for time that may be wrong by `error`.

@@ -293,7 +293,7 @@ impl Instance {
                 Ok(())
             }
             (Body::DelayResp(body), _) if body.requester == cx.port_identity(index) => {
-                port.path.handle_response(cx.local(), message);
+                port.path.handle_response(message);
                 Ok(())
             }
             _ => Ok(()),

@@ -90,9 +90,7 @@ impl Instance {
                 let result = port.link.request_sent(cx, sequence, sent);
                 port.passed(cx, result);
             }
-            (Purpose::DelayReq { sequence }, _) => {
-                port.path.request_sent(cx.local(), sequence, sent)
-            }
+            (Purpose::DelayReq { sequence }, _) => port.path.request_sent(sequence, sent),
             (Purpose::PdelayResp(answer), _) => answer.finish(cx, port.index, sent),
             (Purpose::Sync(sync), Duty::Grandmaster(grandmaster)) => {
                 grandmaster.sync_sent(cx, port.index, &sync, sent)
@@ -150,16 +148,16 @@ impl Instance {
         slave.verified_time(&self.cx)
     }
 
-    pub(crate) fn handle_clock_jump(&mut self) {
+    pub(crate) fn handle_clock_jump(&mut self, is_same_oscillator: bool) {
         let cx = &mut self.cx;
         cx.epoch = cx.rng.random();
         self.ports.iter_mut().for_each(|port| port.restart(cx));
         self.directory.forget_clock();
         self.collector = Collector::new(cx);
         match &mut self.duty {
-            Duty::Grandmaster(grandmaster) => grandmaster.forget_clock(cx),
+            Duty::Grandmaster(grandmaster) => grandmaster.forget_clock(cx, is_same_oscillator),
             Duty::Transparent(clock) => **clock = TransparentClock::new(cx),
-            Duty::Slave(slave) => slave.forget_clock(cx),
+            Duty::Slave(slave) => slave.forget_clock(cx, is_same_oscillator),
         }
     }
 

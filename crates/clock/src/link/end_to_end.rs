@@ -15,7 +15,7 @@ const MAX_REQUESTS: usize = 4;
 /// The delay is used once so many exchanges have shown the master's rate. Until then every Sync
 /// draws a request.
 const FIRST_EXCHANGES: usize = 3;
-/// It is forgotten after so many intervals without an answer.
+/// It is forgotten after so many requests without an answer.
 const TIMEOUT: u32 = 16;
 
 /// When a Sync left the master, with what the clocks between have added, and when it came.
@@ -39,7 +39,7 @@ pub(crate) struct EndToEnd {
     sequence: u16,
     requests: VecDeque<Request>,
     delay: MeanDelay,
-    answered: Instant<Local>,
+    unanswered: u32,
 }
 
 impl EndToEnd {
@@ -53,7 +53,7 @@ impl EndToEnd {
             sequence: cx.rng.random(),
             requests: VecDeque::new(),
             delay: MeanDelay::default(),
-            answered: cx.local(),
+            unanswered: 0,
         }
     }
 
@@ -65,7 +65,7 @@ impl EndToEnd {
         departure: Instant<Master>,
         received: Reading,
     ) {
-        if self.master != Some(master) || cx.local() - self.answered > self.interval * TIMEOUT {
+        if self.master != Some(master) || self.unanswered > TIMEOUT {
             *self = Self { master: Some(master), ..Self::new(cx, self.port) };
         }
         self.sync = Some((Instant::at(departure.since_epoch()), received.local));
@@ -82,6 +82,7 @@ impl EndToEnd {
         let Some(sync) = self.sync.take_if(|_| cx.local() >= self.due) else { return };
         self.sequence = self.sequence.wrapping_add(1);
         let sequence = self.sequence;
+        self.unanswered += 1;
         let message = cx.message(self.port, sequence, Body::DelayReq(Timestamp::ZERO));
         cx.send(self.port, &message, Some(Purpose::DelayReq { sequence }));
         remember(
@@ -92,11 +93,11 @@ impl EndToEnd {
         self.due = cx.local() + self.interval.times(cx.rng.random_range(0.0..2.0));
     }
 
-    pub(crate) fn request_sent(&mut self, now: Instant<Local>, sequence: u16, sent: Reading) {
-        self.update(now, sequence, |request| request.sent = Some(sent.local));
+    pub(crate) fn request_sent(&mut self, sequence: u16, sent: Reading) {
+        self.update(sequence, |request| request.sent = Some(sent.local));
     }
 
-    pub(crate) fn handle_response(&mut self, now: Instant<Local>, message: &Message) {
+    pub(crate) fn handle_response(&mut self, message: &Message) {
         let (Body::DelayResp(body), Some(correction)) =
             (message.body, message.header.correction.span())
         else {
@@ -109,13 +110,13 @@ impl EndToEnd {
             self.interval = Span::from_log_secs(message.header.log_interval);
         }
         let arrived = body.timestamp.instant().map(|arrived| arrived - correction);
-        self.update(now, message.header.sequence, |request| {
+        self.update(message.header.sequence, |request| {
             request.arrived = request.arrived.or(arrived)
         });
     }
 
     /// The timestamp and the response may come in either order.
-    fn update(&mut self, now: Instant<Local>, sequence: u16, change: impl FnOnce(&mut Request)) {
+    fn update(&mut self, sequence: u16, change: impl FnOnce(&mut Request)) {
         let Some(index) = self.requests.iter().position(|r| r.sequence == sequence) else { return };
         change(&mut self.requests[index]);
         if let Request {
@@ -129,7 +130,7 @@ impl EndToEnd {
             let times = RoundTrip { sent, remote_received, remote_sent, received };
             self.delay.add(Exchange { times, local_error: Span::ZERO, remote_error: Span::ZERO });
             self.requests.remove(index);
-            self.answered = now;
+            self.unanswered = 0;
         }
     }
 

@@ -22,6 +22,7 @@ pub(crate) struct Announced {
     pub(crate) flags: Flags,
     /// As the grandmaster signed it, or as a power profile's TLV has it.
     pub(crate) source_error: Option<Span>,
+    pub(crate) is_signed: bool,
     pub(crate) heard: Instant<Local>,
     pub(crate) interval: Span,
 }
@@ -40,6 +41,7 @@ impl Announced {
             data,
             flags: message.header.flags,
             source_error: inaccuracy.map(|ns| Span::nanos(ns.into())),
+            is_signed: false,
             heard: now,
             // No profile announces more slowly than every 16 s.
             interval: Span::from_log_secs(message.header.log_interval.min(4)),

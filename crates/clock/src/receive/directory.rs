@@ -76,8 +76,11 @@ impl Directory {
         }
 
         let source_error = i64::try_from(proof.source_error_ns).ok().map(Span::nanos);
-        let announced =
-            Announced { source_error, ..Announced::new(message, now).ok_or(Reason::Malformed)? };
+        let announced = Announced {
+            source_error,
+            is_signed: true,
+            ..Announced::new(message, now).ok_or(Reason::Malformed)?
+        };
         if announced.data.grandmaster != clock {
             // It would be elected, and steered by, in another's name.
             return Err(Reason::BadAnnounce.into());

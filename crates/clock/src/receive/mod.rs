@@ -258,6 +258,9 @@ fn check_pair(
             (unsigned_link(cx, port, &sealed.sealer), Some(added))
         }
     };
+    if let Err(refusal @ (Refusal::Quiet | Refusal::Link(_))) = flight {
+        return Err(refusal);
+    }
     // A chain that is bad in itself says more than a flight that it has made look wrong.
     let checked = security.verifier.chain(sealed, sync, time, limits)?;
     Ok(Vouched { checked, flight: flight?, unvouched, timescale })

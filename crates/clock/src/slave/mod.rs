@@ -5,7 +5,7 @@ mod policy;
 mod servo;
 
 use vouchtime_auth::{Blame, Reason, Rejection, Role};
-use vouchtime_wire::{Instant, Local, Master, Reading, Span, Utc};
+use vouchtime_wire::{Flags, Instant, Local, Master, Reading, Span, Utc};
 
 use self::lanes::Lanes;
 use self::policy::Sample;
@@ -124,7 +124,11 @@ impl Slave {
 
     fn follow_utc(&mut self, announced: &Announced, time: Instant<Master>) {
         if self.utc.since_leap(time).is_none_or(|since| since.abs() > LEAP_QUIET) {
-            self.utc = announced.utc(time);
+            let (known, utc) = (self.utc.at(time), announced.utc(time));
+            // A receiver that has just started has TAI, and only a guess at the offset.
+            let is_guess = !utc.is_valid && announced.flags.contains(Flags::PTP_TIMESCALE);
+            self.utc =
+                if is_guess && known.is_valid && utc.offset != known.offset { known } else { utc };
         }
     }
 
@@ -159,9 +163,9 @@ impl Slave {
         cx.settings.steer = steer;
     }
 
-    pub(crate) fn forget_clock(&mut self, cx: &mut Context) {
+    pub(crate) fn forget_clock(&mut self, cx: &mut Context, is_same_oscillator: bool) {
         if let Some(servo) = &mut self.servo {
-            servo.forget_clock(cx);
+            servo.forget_clock(cx, is_same_oscillator);
             self.act(cx, false);
         }
     }

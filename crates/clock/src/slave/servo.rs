@@ -30,10 +30,9 @@ struct Held {
 }
 
 impl Held {
-    /// How far `time` is from it. A change of timescale that leaves UTC as it was is no jump.
+    /// How far `time` is from it, in UTC: that is what the clock would be stepped by.
     fn distance(&self, at: Instant<Local>, time: Instant<Master>, utc: Utc) -> Span {
-        let held = self.line.at(at);
-        (time - held).abs().min((utc.wall(time) - self.utc.wall(held)).abs())
+        (time - utc.master(self.utc.wall(self.line.at(at)), time)).abs()
     }
 }
 
@@ -164,13 +163,20 @@ impl Servo {
             }
             return self.rest(cx);
         };
+        if self.utc.since_leap(target) > Some(super::LEAP_QUIET) {
+            self.utc = self.utc.at(target);
+        }
         if !cx.settings.steer {
             self.has_locked = true;
         } else if !self.tell_utc(cx) {
             self.correct(cx, target);
         }
         if self.has_locked {
-            let line = Line { since: now, time: target, rate: self.syntony.rate(now) };
+            let line = Line {
+                since: now,
+                time: target,
+                rate: self.within_probed_rates(now, self.syntony.rate(now)),
+            };
             let unproven = self.limits(now).map_or(Span::ZERO, |limits| limits.far_end(target));
             self.held =
                 Some(Held { line, utc: self.utc, margin: unproven + cx.settings.step_threshold });
@@ -230,15 +236,22 @@ impl Servo {
         (self.rate, self.told, self.has_locked) = (None, None, false);
     }
 
-    pub(super) fn forget_clock(&mut self, cx: &mut Context) {
+    pub(super) fn forget_clock(&mut self, cx: &mut Context, is_same_oscillator: bool) {
+        // A rate against other hardware would only do harm.
+        self.rate.take_if(|_| !is_same_oscillator);
         self.let_go(cx);
         self.syntony = Syntony::new(self.syntony.grandmaster, &cx.settings);
         (self.proven, self.successor) = (None, None);
     }
 
+    fn within_probed_rates(&self, now: Instant<Local>, rate: f64) -> f64 {
+        self.proven
+            .as_ref()
+            .map_or(rate, |(_, bracket)| bracket.rate(now, Span::ZERO).nearest(rate))
+    }
+
     fn set_frequency(&self, cx: &mut Context, wanted: f64) {
-        let probed = self.proven.as_ref().map(|(_, bracket)| bracket.rate(cx.local(), Span::ZERO));
-        let allowed = probed.map_or(wanted, |rates| rates.nearest(wanted));
+        let allowed = self.within_probed_rates(cx.local(), wanted);
         cx.events.push_back(Event::Adjust(Adjustment::Frequency(
             allowed.clamp(-MAX_FREQUENCY, MAX_FREQUENCY),
         )));

@@ -15,8 +15,9 @@ const LATER_STEP: Span = Span::millis(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Follower {
-    /// The frequency that holds the system clock, without any slew, once it has followed.
-    resting: Option<f64>,
+    /// The system clock has been brought to the steered one; and it may be slewing toward it now.
+    has_followed: bool,
+    is_slewing: bool,
 }
 
 /// The step, if any, and the frequency for a clock that is `ahead`, and keeps pace at `rate`.
@@ -46,7 +47,7 @@ impl Clock {
                 correction(ahead, (rate - clock.rate) / (1.0 + clock.rate), clock.has_followed);
             clock.has_followed |= error.is_some();
             if clock.has_followed {
-                clock.set_frequency(frequency, host.raw)?;
+                clock.set_frequency(frequency, self.host)?;
                 step.map_or(Ok(()), |by| clock.step(by))?;
             }
         }
@@ -56,11 +57,13 @@ impl Clock {
         let ahead =
             self.utc.master(Instant::at(host.system), Instant::at(time)).since_epoch() - time;
         let Some(error) = error else {
-            self.follower.resting.take().map_or(Ok(()), |rate| self.system.set_frequency(rate))?;
+            if std::mem::take(&mut self.follower.is_slewing) {
+                self.system.set_frequency(rate)?;
+            }
             return self.system.set_error(None);
         };
-        let (step, frequency) =
-            correction(ahead, rate, self.follower.resting.replace(rate).is_some());
+        let (step, frequency) = correction(ahead, rate, self.follower.has_followed);
+        self.follower = Follower { has_followed: true, is_slewing: true };
         step.map_or(Ok(()), |by| self.system.step(by))?;
         self.system.set_frequency(frequency)?;
         self.system.set_error(Some(error + step.map_or(ahead.abs(), |_| Span::ZERO)))

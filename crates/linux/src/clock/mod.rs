@@ -42,8 +42,10 @@ pub struct Reach {
 /// Why the unsteered time is no longer the one that earlier readings came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Break {
-    /// We stepped its hardware, or other hardware took its place.
-    Intended,
+    /// Other hardware has taken its place.
+    Replaced,
+    /// We stepped its hardware.
+    Stepped,
     /// Something else moved its hardware.
     Jump {
         /// The N of `/dev/ptpN`.
@@ -131,7 +133,7 @@ impl Clock {
         let raw = (self.host)().raw;
         let tracked = Tracked::new(phc, device, self.unsteered(raw).0 - raw)?;
         if self.hardware.is_empty() {
-            self.broken = Some(Break::Intended);
+            self.broken = Some(Break::Replaced);
         }
         self.hardware.push(tracked);
         Ok(())
@@ -142,7 +144,7 @@ impl Clock {
         let raw = (self.host)().raw;
         let was_first = self.hardware.first().is_some_and(|first| first.index == phc);
         if was_first {
-            (self.ahead, self.broken) = (self.unsteered(raw).0 - raw, Some(Break::Intended));
+            (self.ahead, self.broken) = (self.unsteered(raw).0 - raw, Some(Break::Replaced));
         }
         self.hardware.retain(|clock| clock.index != phc);
         if let Some(first) = self.hardware.first_mut().filter(|_| was_first) {
@@ -210,8 +212,8 @@ impl Clock {
         if let Some(clock) = &mut self.simulated {
             clock.advance((self.host)().raw, by);
         } else if self.steered_hardware().is_some() {
-            self.broken = Some(Break::Intended);
             self.hardware[0].step(by)?;
+            self.broken.get_or_insert(Break::Stepped);
         } else if self.reach.system {
             self.system.step(by)?;
         }
@@ -224,7 +226,7 @@ impl Clock {
         if let Some(clock) = &mut self.simulated {
             clock.advance(raw, Span::ZERO).frequency = frequency;
         } else if self.steered_hardware().is_some() {
-            self.hardware[0].set_frequency(frequency, raw)?;
+            self.hardware[0].set_frequency(frequency, self.host)?;
         } else if self.reach.system {
             self.system.set_frequency(self.against_host(frequency))?;
         }
@@ -249,7 +251,7 @@ impl Clock {
                 && let Some(by) = clock.poll(raw)
                 && place == 0
             {
-                self.broken = Some(Break::Jump { phc: clock.index, by });
+                self.broken.get_or_insert(Break::Jump { phc: clock.index, by });
             }
         }
     }

@@ -118,7 +118,9 @@ struct End {
 impl End {
     fn now(&mut self) -> vouchtime_wire::Reading {
         let (broken, now) = (self.clock.take_break(), self.clock.now());
-        broken.iter().for_each(|_| self.node.handle_clock_jump(now));
+        broken
+            .iter()
+            .for_each(|_| self.node.handle_clock_jump(now, broken != Some(Break::Replaced)));
         self.breaks.extend(broken);
         now
     }

@@ -9,6 +9,7 @@ use std::io;
 use vouchtime_wire::Span;
 
 use super::kernel::{Cross, HardwareClock};
+use crate::HostReading;
 
 /// Changes of frequency that are remembered, for timestamps that come late.
 const SEGMENTS: usize = 64;
@@ -178,10 +179,16 @@ impl Tracked {
         Ok(())
     }
 
-    /// `now` is the host's. The time that the call takes, times the change, is far below a tick.
-    pub(super) fn set_frequency(&mut self, frequency: f64, now: Span) -> io::Result<()> {
+    /// The change is dated to the middle of the call. For the few ppm of a locked clock, what that
+    /// can be off by comes to far less than a tick.
+    pub(super) fn set_frequency(
+        &mut self,
+        frequency: f64,
+        host: fn() -> HostReading,
+    ) -> io::Result<()> {
+        let before = host().raw;
         self.device.set_frequency(frequency)?;
-        let unsteered = self.at(now).0;
+        let unsteered = self.at((before + host().raw) / 2).0;
         let segment = Segment { time: self.steered(unsteered), unsteered, frequency };
         if self.segments.len() == SEGMENTS {
             self.segments.pop_front();

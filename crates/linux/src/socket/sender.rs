@@ -38,6 +38,8 @@ struct State<T> {
     next_id: u32,
     outstanding: VecDeque<Outstanding<T>>,
     lost: u64,
+    /// Until then a hardware timestamp may be for a send from before the numbering restarted.
+    doubtful_until: Span,
 }
 
 #[derive(Debug)]
@@ -70,6 +72,7 @@ impl<T> Sender<T> {
             next_id: 0,
             outstanding: VecDeque::new(),
             lost: 0,
+            doubtful_until: Span::ZERO,
         };
         let socket = sys::register(socket, Interest::ERROR)?;
         let sender = Self { socket, general, index: interface.index, options, state: state.into() };
@@ -96,7 +99,7 @@ impl<T> Sender<T> {
         if let Err(error) = self.transmit(frame, request) {
             // Whether a failed send used up a number depends on where it failed.
             state.lost += state.outstanding.drain(..).count() as u64;
-            state.next_id = 0;
+            (state.next_id, state.doubtful_until) = (0, before.reading.raw + PATIENCE);
             return self.restart_numbering().and(Err(error));
         }
         if state.outstanding.len() == MAX_OUTSTANDING {
@@ -176,6 +179,7 @@ impl<T> State<T> {
         let index = self.outstanding.iter().position(|send| Some(send.id) == ancillary.id)?;
         let before = self.outstanding[index].before;
         let stamp = match stamping {
+            Stamping::Hardware if before.reading.raw < self.doubtful_until => return None,
             Stamping::Hardware => Stamp::Hardware(ancillary.hardware?),
             _ => {
                 let sent = self.converter.convert(ancillary.software?, &before, &Mark::now())?;

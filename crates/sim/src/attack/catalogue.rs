@@ -113,9 +113,7 @@ impl Attack {
             (Mode::SideChannel, ReorderHops | RepeatHop | InsiderSpoil | InsiderGarbage) => {
                 Reason::BadStatement
             }
-            (Mode::SideChannel, CutHop | Replay | ReplayColdStart | ReplayOldSession) => {
-                Reason::NoStatement
-            }
+            (Mode::SideChannel, CutHop) => Reason::NoStatement,
             (Mode::SideChannel, ReplayAfterWrap) => Reason::SyncMismatch,
             // A bare Sync can be guessed, so only its flight gives it away.
             (Mode::SideChannel, PreplaySync) => Reason::SyncEarly,

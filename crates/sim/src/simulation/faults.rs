@@ -23,7 +23,7 @@ impl Simulation {
             }
             Action::Reset => {
                 self.hosts[target].oscillator.adjust(self.now, Adjustment::Step(fault.by));
-                self.tell(target, observer, |node, now| node.handle_clock_jump(now));
+                self.tell(target, observer, |node, now| node.handle_clock_jump(now, true));
             }
             Action::LoseSource => self.hosts[target].has_source = false,
             Action::RegainSource => self.hosts[target].has_source = true,

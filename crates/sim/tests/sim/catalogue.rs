@@ -69,11 +69,7 @@ fn no_sample_is_taken_while_sync_or_follow_up_is_tampered_with() {
         InsiderGrandmaster,
         InsiderEquivocate,
     ];
-    // Where Syncs are bare, a guess of the next takes the place of the genuine one.
-    let is_spared = |(mode, attack): &(Mode, Attack)| {
-        spared.contains(attack) && (*mode, *attack) != (Mode::SideChannel, PreplaySync)
-    };
-    for (mode, attack) in in_every_mode().filter(|case| !is_spared(case)) {
+    for (mode, attack) in in_every_mode().filter(|(_, attack)| !spared.contains(attack)) {
         assert_eq!(
             run(&in_mode(mode, &scenario(attack))).samples(secs(6..13)).len(),
             0,
@@ -101,10 +97,10 @@ fn the_watchdogs_narrow_a_spoiled_aggregate_to_two_neighbours() {
     {
         let run =
             run(&(in_mode(mode, &chain(5, 10, ""))
-                + &attack(name, 6..8, "link = [\"tc2\", \"tc3\"]")));
+                + &attack(name, 6..8, "link = [\"tc3\", \"tc4\"]")));
         let suspects: Vec<_> =
             run.outcome.suspects().iter().map(|(a, b)| format!("{a} {b}")).collect();
-        assert_eq!(suspects, ["tc2 tc3"], "{name}");
+        assert_eq!(suspects, ["tc3 tc4"], "{name}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use vouchtime_auth::Reason;
 use vouchtime_clock::{Event, Notice, State};
-use vouchtime_sim::attack::Direction::Down;
+use vouchtime_sim::attack::Direction::{Down, Up};
 use vouchtime_wire::{Body, Flags, Span};
 
 use crate::harness::*;
@@ -204,4 +204,54 @@ fn a_restart_does_not_step_a_good_clock_however_noisy_its_timestamps() {
         let run = run(&text);
         assert_eq!((run.outcome.steps, run.state(160)), (1, State::Locked));
     }
+}
+
+#[test]
+fn a_grandmaster_that_is_kept_from_its_predecessors_syncs_still_starts_within_the_probes() {
+    let better = "clock = { offset = \"1h\", drift = \"20ppm\" }\nsettings = { priority1 = 1, listen = \"5s\" }";
+    let run = run_tapped(
+        &(chain(1, 50, "") + &grandmaster("better", "tc1", better)),
+        2,
+        Up,
+        |_, message, _| match message.body {
+            Body::FollowUp(_) => vec![],
+            _ => pass(message),
+        },
+    );
+    assert_eq!(
+        (run.samples(secs(49..50))[0].grandmaster.as_str(), run.outcome.steps),
+        ("better", 1)
+    );
+    assert!(run.outcome.utc_error_max < Span::micros(100));
+}
+
+#[test]
+fn a_plain_standby_carries_an_arbitrary_timescale_on_as_utc() {
+    let text = chain(1, 40, "[[node]]\nname = \"gm\"\nclock = { offset = \"-37s\" }\n")
+        + &grandmaster("standby", "tc1", STANDBY)
+        + &fault("20s", "gm", "\"stop\"");
+    let run = run_tapped(&plain(&text), 0, Down, |_, mut message, _| {
+        message.header.flags.0 &= !Flags::PTP_TIMESCALE.0;
+        pass(message)
+    });
+    assert_eq!(
+        (run.outcome.steps, run.alarms(), run.samples(secs(39..40))[0].utc.offset),
+        (1, vec![], 37)
+    );
+    assert!(run.outcome.utc_error_max < Span::micros(1));
+}
+
+#[test]
+fn a_standby_that_serves_one_lan_keeps_to_the_time_of_the_other() {
+    let wandering = "clock = { offset = \"2s\", swing = \"1ppm\", swing-period = \"300s\" }\nsettings = { priority1 = 200, listen = \"4s\" }";
+    let text = chain(1, 120, "")
+        + &grandmaster("standby", "tc1", wandering)
+        + &link("gm", "standby")
+        + &link_fault("20s", ["gm", "tc1"], "down");
+    let run = run(&text);
+    assert_eq!(
+        (run.samples(secs(119..120))[0].grandmaster.as_str(), run.outcome.steps),
+        ("standby", 1)
+    );
+    assert!(run.outcome.utc_error_max < Span::micros(1), "{}", run.outcome.utc_error_max);
 }

@@ -28,7 +28,7 @@ fn ten_ed25519_hops_fit_and_the_clock_whose_record_does_not_raises_the_alarm() {
 #[test]
 fn no_bit_of_an_ed25519_follow_up_can_change_and_no_outsider_gets_a_node_accused() {
     // One bit of each byte in turn, but for those that honest hardware changes.
-    let mut places = (0..462).filter(|place| ![1, 16, 17, 18, 19].contains(place));
+    let mut places = (0..458).filter(|place| ![1, 16, 17, 18, 19].contains(place));
     let run = run_tapped(
         &in_mode(Mode::InlineEd25519, &chain(2, 64, "")),
         2,

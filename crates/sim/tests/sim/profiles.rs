@@ -87,3 +87,10 @@ fn a_one_step_master_is_followed_directly_and_through_a_clock() {
         assert!(run.worst_error(secs(10..20)) < Span::nanos(50));
     }
 }
+
+#[test]
+fn a_delay_interval_far_below_the_sync_interval_still_locks() {
+    let text = chain(0, 30, "delay-mechanism = \"e2e\"\nlog-pdelay-interval = -6")
+        .replace("log-sync-interval = -3", "");
+    assert_eq!(run(&plain(&text)).state(30), State::Locked);
+}

@@ -137,3 +137,31 @@ fn a_slave_in_holdover_makes_the_leap_by_itself_and_a_standby_takes_over_across_
         );
     }
 }
+
+#[test]
+fn once_its_source_is_lost_a_grandmaster_pays_no_heed_to_the_hosts_clock() {
+    let faults =
+        fault("10s", "gm", "\"lose-source\"") + &fault("20s", "gm", "\"step\"\nby = \"5s\"");
+    let run = run(&(chain(0, 30, "[[node]]\nname = \"gm\"\nsource = \"host\"\n") + &faults));
+    assert!(run.outcome.steps == 1 && run.outcome.utc_error_max < Span::micros(1));
+}
+
+#[test]
+fn a_changed_utc_offset_is_a_jump_and_a_guessed_one_does_not_replace_a_known_one() {
+    for (is_valid, alarms) in [(true, 2), (false, 0)] {
+        let run = run_tapped(
+            &plain(&chain(0, 20, "max-step = \"1s\"")),
+            0,
+            Down,
+            move |now, mut message, _| {
+                if let (Body::Announce(data), true) = (&mut message.body, now > Span::secs(10)) {
+                    data.utc_offset = 0;
+                    message.header.flags =
+                        Flags::PTP_TIMESCALE | Flags::UTC_OFFSET_VALID.when(is_valid);
+                }
+                pass(message)
+            },
+        );
+        assert_eq!((run.outcome.steps, run.alarms().len()), (1, alarms));
+    }
+}

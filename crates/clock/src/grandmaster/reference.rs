@@ -1,0 +1,105 @@
+//! What a grandmaster hears of its source.
+
+use vouchtime_wire::{Flags, Instant, Leap, Local, Reading, Span, Utc, Wall};
+
+use super::quality;
+use crate::estimate::Line;
+use crate::receive::Announced;
+
+/// A report of the host's clock counts as present for this long.
+const REPORT_LIFETIME: Span = Span::secs(4);
+
+/// A master's rate is known from at least so many seconds of its Syncs.
+const RATE_BASELINE: f64 = 10.0;
+
+/// What the program that keeps the host's clock says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceReport {
+    /// The most that the clock is wrong by, now.
+    pub error: Span,
+    /// Its own source still answers.
+    pub is_locked: bool,
+    /// IEEE 1588's timeSource.
+    pub kind: u8,
+    /// A second will be inserted (true) or deleted at the end of this day.
+    pub leap: Option<bool>,
+}
+
+impl SourceReport {
+    /// A report with no leap second.
+    pub fn new(error: Span, is_locked: bool, kind: u8) -> Self {
+        Self { error, is_locked, kind, leap: None }
+    }
+
+    pub(crate) fn into_reference(self, now: Reading) -> Reference {
+        Reference {
+            at: now.local,
+            lifetime: REPORT_LIFETIME,
+            error: Some(self.error + now.error + now.wall_error),
+            class: if self.is_locked { quality::LOCKED } else { quality::HOLDOVER },
+            kind: self.kind,
+            is_traceable: true,
+            leap: Some((
+                now.wall,
+                self.leap.map(|is_insertion| Leap::tonight(now.wall, is_insertion)),
+            )),
+            rate_error: 0.0,
+            time: None,
+        }
+    }
+}
+
+/// The last that was heard of a source.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reference {
+    pub(super) at: Instant<Local>,
+    /// With no news for this long, it is lost.
+    pub(super) lifetime: Span,
+    pub(super) error: Option<Span>,
+    /// The best class that time from it can have.
+    pub(super) class: u8,
+    pub(super) kind: u8,
+    pub(super) is_traceable: bool,
+    /// The host's clock then, and the leap that the program which keeps it expects.
+    pub(super) leap: Option<(Instant<Wall>, Option<Leap>)>,
+    /// How wrong the rate that it leaves us with may be.
+    pub(super) rate_error: f64,
+    /// Absent if the host's clock carries it. Its UTC is absent if it is UTC itself.
+    pub(super) time: Option<(Line, Option<Utc>)>,
+}
+
+impl Reference {
+    /// A PTP master, measured at `at` to within `own_error`.
+    pub(crate) fn of_master(
+        announced: &Announced,
+        at: Instant<Local>,
+        lifetime: Span,
+        line: Line,
+        utc: Utc,
+        own_error: Span,
+    ) -> Self {
+        let stated = announced.source_error.max(
+            quality::error_of(announced.data.quality.accuracy).filter(|_| !announced.is_signed),
+        );
+        Self {
+            at,
+            lifetime,
+            error: stated.map(|stated| stated + own_error),
+            class: announced.data.quality.class,
+            kind: announced.data.time_source,
+            is_traceable: announced.flags.contains(Flags::TIME_TRACEABLE),
+            leap: None,
+            rate_error: own_error.as_secs_f64() / RATE_BASELINE,
+            time: Some((line, announced.flags.contains(Flags::PTP_TIMESCALE).then_some(utc))),
+        }
+    }
+
+    /// The same, as a slave passes it on.
+    pub(crate) fn passed_on(self, is_in_holdover: bool) -> Self {
+        Self {
+            class: if is_in_holdover { self.class.max(quality::HOLDOVER) } else { self.class },
+            ..self
+        }
+    }
+}
