@@ -168,12 +168,12 @@ fn an_interface_that_is_late_flaps_or_is_made_anew_needs_no_restart() {
         slave.until(json!({"event": "warning", "message": "no interface \"pmu1\", so its port waits for one: choose from those of `ip link` (lo) with `-i NAME`"}));
         cable(&[("gm", "pmu1")]);
         slave.locked();
-        let outages: [(fn(), fn()); 3] = [
-            (|| now(lab::set_up("pmu1", false)), || now(lab::set_up("pmu1", true))),
-            (|| now(lab::set_up("gm", false)), || now(lab::set_up("gm", true))),
-            (|| now(lab::remove("gm")), || cable(&[("gm", "pmu1")])),
+        let outages: [[fn(); 2]; 3] = [
+            [|| now(lab::set_up("pmu1", false)), || now(lab::set_up("pmu1", true))],
+            [|| now(lab::set_up("gm", false)), || now(lab::set_up("gm", true))],
+            [|| now(lab::remove("gm")), || cable(&[("gm", "pmu1")])],
         ];
-        for (begin, end) in outages {
+        for [begin, end] in outages {
             begin();
             slave.until(json!({"event": "port", "state": "faulty"}));
             slave.until(json!({"event": "state", "state": "holdover"}));

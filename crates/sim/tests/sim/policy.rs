@@ -100,3 +100,25 @@ fn ever_new_session_ids_do_not_buy_an_attacker_silence() {
         assert!(run.count("pmu1", reason) >= 48, "{policy}: {:?}", run.alarms());
     }
 }
+
+#[test]
+fn a_site_moves_from_a_plain_grandmaster_to_ours_with_no_outage_in_any_mode() {
+    let nodes = "policy = \"monitor\"\n[[node]]\nname = \"gm\"\nsettings = { take-over = true, priority1 = 1, listen = \"15s\" }\n\
+                 [[node]]\nname = \"pmu-plain\"\nrole = \"slave\"\nplain = true\n";
+    let text = chain(1, 40, nodes)
+        + &link("tc1", "pmu-plain")
+        + &grandmaster("old", "tc1", "plain = true");
+    for &mode in vouchtime_clock::Mode::ALL {
+        let run = run(&in_mode(mode, &(text.clone() + &fault("25s", "old", "\"stop\""))));
+        assert!(run.outcome.outage_max < Span::secs(2), "{mode}: {}", run.outcome.outage_max);
+        assert!(run.outcome.steps == 2 && run.outcome.utc_error_max < Span::nanos(200), "{mode}");
+        let verified = |second| {
+            run.samples(secs(second..second + 1)).iter().filter(|s| s.voucher.is_some()).count()
+        };
+        assert_eq!([14, 20, 39].map(verified), [0, 8, 8], "{mode}");
+        assert!(
+            run.outcome.alarms.iter().flat_map(|alarm| &alarm.times).all(|at| *at < Span::secs(26)),
+            "{mode}"
+        );
+    }
+}
