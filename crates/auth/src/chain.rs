@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vouchtime_wire::record::{Chain, Hop, Signature};
+use vouchtime_wire::record::{Chain, Hop, KeptSeal, Signature};
 use vouchtime_wire::{Correction, Instant, Master, Message, Span};
 
 use crate::{
@@ -137,6 +137,14 @@ impl Verifier {
             return Err(Rejection { reason: Reason::WrongSealer, blame: Blame::Node(sealer()) });
         }
 
+        // A seal that cannot be kept as it is would fail further down, behind an honest clock.
+        let seal = sealed.seal;
+        if sealed.envelope.is_some()
+            && KeptSeal::from(seal).restore(seal.egress, seal.generation, seal.correction) != seal
+        {
+            return Err(Rejection { reason: Reason::Malformed, blame: Blame::Node(sealer()) });
+        }
+
         let origin_time =
             sealed.origin_time.instant().ok_or_else(|| upstream(Reason::Malformed))?;
         let mut sum = within(chain.origin.correction, Span::ZERO, MAX_RESIDENCE)
@@ -152,10 +160,13 @@ impl Verifier {
             }
             let (share, hop_bound) = share(hop, bound, limits).map_err(|reason| {
                 let is_own = claims.len() == chain.hops.len() && reason == Reason::CorrectionLimit;
-                if is_own {
-                    Rejection { reason, blame: Blame::Node(sealer()) }
-                } else {
-                    upstream(reason)
+                match reason {
+                    _ if is_own => Rejection { reason, blame: Blame::Node(sealer()) },
+                    // Any outsider can pose as a switch to a clock that allows those.
+                    Reason::UnsignedHop | Reason::UnvouchedLimit => {
+                        Rejection { reason, blame: Blame::Path(claims[0].signer.name.clone()) }
+                    }
+                    _ => upstream(reason),
                 }
             })?;
             sums.push(sum);

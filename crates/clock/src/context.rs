@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Blame, CookieKey, Name, Notary, Reason, Rejection, Role, Verifier};
-use vouchtime_wire::record::{Nonce, SiteTag, SyncProof};
+use vouchtime_wire::record::{Nonce, SYNC_LEN, SiteTag, SyncProof};
 use vouchtime_wire::{
     Body, ClockIdentity, Frame, Instant, Local, MacAddr, Message, PEER_DELAY_MULTICAST,
     PortIdentity, Reading, Span, Tlv, Vlan,
@@ -142,6 +142,11 @@ impl Context {
     /// Whether statements go over the second network.
     pub(crate) fn is_side_channel(&self) -> bool {
         self.security.is_some() && self.settings.mode == Mode::SideChannel
+    }
+
+    /// What peer delay is padded to. A bare Sync is shorter than it anyway.
+    pub(crate) fn sync_length(&self) -> usize {
+        if self.is_side_channel() { 0 } else { SYNC_LEN }
     }
 
     /// A clock's name in the roster, or else its identity.

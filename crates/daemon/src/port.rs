@@ -48,6 +48,8 @@ pub(crate) struct Plan {
     /// Absent for the best that works.
     pub(crate) stamping: Option<Stamping>,
     pub(crate) allows_hardware: bool,
+    /// Its PHC may not be the one that carries the node's time, since its link is not to matter.
+    pub(crate) only_follows: bool,
     pub(crate) steers_hardware: bool,
 }
 
@@ -302,7 +304,11 @@ impl Port {
     fn start_hardware(&self, clock: &mut Clock) -> Result<Option<u32>> {
         let name = &self.plan.interface;
         let found = HardwareStamping::discover(name, self.plan.transport);
-        let Some(hardware) = found.filter(|_| self.plan.allows_hardware) else { return Ok(None) };
+        let Some(hardware) = found.filter(|_| {
+            self.plan.allows_hardware && !(self.plan.only_follows && clock.hardware().is_empty())
+        }) else {
+            return Ok(None);
+        };
         hardware.enable().map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!(
                 "hardware timestamps on {name} need the capability CAP_NET_ADMIN: run `{}`",

@@ -155,13 +155,9 @@ fn a_node_is_blamed_alone_only_for_its_own_impossible_record() {
         Reason::LinkDelay,
         upstream,
     );
-    refused(&site, &lying(2, |hop| hop.unvouched = Correction(1)), Reason::UnsignedHop, upstream);
-    refused(
-        &site,
-        &lying(2, |hop| hop.bound = Correction::OVERFLOW),
-        Reason::UnsignedHop,
-        upstream,
-    );
+    let path = "path from gm";
+    refused(&site, &lying(2, |hop| hop.unvouched = Correction(1)), Reason::UnsignedHop, path);
+    refused(&site, &lying(2, |hop| hop.bound = Correction::OVERFLOW), Reason::UnsignedHop, path);
     let origin = resealed(&site, |chain| chain.origin.correction = Span::secs(1).into());
     refused(&site, &origin, Reason::CorrectionLimit, "tc3 or upstream");
 }

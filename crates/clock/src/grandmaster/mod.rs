@@ -229,7 +229,8 @@ impl Grandmaster {
         let (time, utc) =
             self.predecessor.as_ref()?.time(cx.local(), &self.follower, &self.source)?;
         self.source.inherited_utc = utc;
-        Some(time)
+        // Early on the probes allow more than the slaves' brackets do.
+        Some(Line { rate: time.rate.clamp(-cx.settings.tolerance, cx.settings.tolerance), ..time })
     }
 
     /// Starts to serve, unless it is worth waiting to learn the time. Returns whether it has.

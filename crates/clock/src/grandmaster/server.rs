@@ -174,6 +174,7 @@ impl Server {
                 epoch: cx.epoch,
                 session,
                 counter,
+                log_interval: cx.settings.log_sync_interval.into(),
                 ingress: Ingress::default(),
                 signature: [0; 64],
             };

@@ -40,12 +40,7 @@ impl Instance {
             _ if target.clock != cx.identity => Err(Refusal::Quiet),
             _ if holds::<Registration>(&message) => Publisher::register(cx, from, &message),
             _ if holds::<Cookie>(&message) => {
-                self.collector.cookie(
-                    cx,
-                    from,
-                    message.header.source,
-                    security.verifier.read(&message)?,
-                );
+                self.collector.cookie(cx, from, &message, security.verifier.read(&message)?);
                 Ok(())
             }
             Duty::Grandmaster(grandmaster) if holds::<ProbeRequest>(&message) => {

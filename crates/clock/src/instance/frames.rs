@@ -6,7 +6,7 @@ use vouchtime_wire::{Body, DecodeError, Frame, Message, PRIMARY_MULTICAST, Readi
 
 use super::{Duty, Instance};
 use crate::context::Context;
-use crate::receive::{self, Announced, Complete, Reunion};
+use crate::receive::{self, Announced, Complete};
 use crate::refusal::Refusal;
 use crate::{Carrier, DelayMechanism, Event, Notice};
 
@@ -196,10 +196,10 @@ impl Instance {
         let may_reunite = cx.security.is_some()
             && cx.settings.ports[index].allows_unsigned_hops
             && !cx.is_stranger(message.header.source.clock);
-        if !may_reunite || !Reunion::concerns(&message) {
+        if !may_reunite {
             return self.inline_time(index, frame, message, received);
         }
-        let halves = port.reunion.add((message, received), cx.local()).into_iter().flatten();
+        let halves = port.reunion.add((message, received), cx.local());
         for (message, received) in halves {
             let result = self.inline_time(index, frame, message, received);
             self.ports[index].passed(&mut self.cx, result);

@@ -183,7 +183,7 @@ impl Instance {
             let result = port.link.handle_timeout(cx);
             port.passed(cx, result);
             port.path.handle_timeout(cx);
-            for _ in 0..port.pairing.expire(cx.local()) {
+            for _ in 0..port.pairing.expire(cx.local()) + port.reunion.expire(cx.local()) {
                 port.report(cx, Reason::NoFollowUp);
             }
         }

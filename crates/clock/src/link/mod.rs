@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 use rand::RngExt;
 use vouchtime_auth::{Name, Reason};
-use vouchtime_wire::record::{Challenge, SYNC_LEN, Seal};
+use vouchtime_wire::record::{Challenge, Seal};
 use vouchtime_wire::{
     Body, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span, Timestamp,
 };
@@ -112,7 +112,7 @@ impl Link {
             cx.message(self.port, self.sequence, Body::PdelayReq(Timestamp::ZERO, [0; 10]));
         if let Some(security) = cx.security.as_ref().filter(|_| !cx.is_bare[self.port]) {
             message.set_record(security.site(), &Challenge { nonce });
-            message.pad_to(SYNC_LEN);
+            message.pad_to(cx.sync_length());
         }
         cx.send(self.port, &message, Some(Purpose::PdelayReq { sequence: self.sequence }));
         remember(&mut self.requests, MAX_REQUESTS, Request::new(self.sequence, nonce));

@@ -1,6 +1,6 @@
 //! Answering a Pdelay_Req: signed if it brought a challenge, plain if not.
 
-use vouchtime_wire::record::{Challenge, Nonce, PeerDelayProof, SYNC_LEN};
+use vouchtime_wire::record::{Challenge, Nonce, PeerDelayProof};
 use vouchtime_wire::{Body, Flags, Header, Message, Reading, Response, Timestamp};
 
 use crate::context::{Context, Purpose, error_ns};
@@ -29,7 +29,7 @@ impl Answer {
         {
             let nonce = cx.nonce();
             response.set_record(security.site(), &Challenge { nonce });
-            response.pad_to(SYNC_LEN);
+            response.pad_to(cx.sync_length());
             nonces = Some((challenge.nonce, nonce));
         }
         let answer = Self { request: request.header, received, nonces };

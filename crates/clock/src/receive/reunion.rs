@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use vouchtime_wire::record::SyncProof;
-use vouchtime_wire::{Body, Instant, Local, Message, Reading, Tlv};
+use vouchtime_wire::{Instant, Local, Message, Reading, Tlv};
 
 use super::{Key, LIFETIME};
 use crate::estimate::remember;
@@ -21,26 +21,34 @@ pub(crate) type Half = (Message, Option<Reading>);
 pub(crate) struct Reunion(VecDeque<(Instant<Local>, Half)>);
 
 impl Reunion {
-    /// Whether a message is a bare Sync, or a Follow_Up with the proof for one.
-    pub(crate) fn concerns(message: &Message) -> bool {
-        matches!(message.body, Body::Sync(_)) != message.tlvs.iter().any(Tlv::holds::<SyncProof>)
+    /// What can go on now: nothing, the message itself, or a Sync and then its Follow_Up.
+    pub(crate) fn add(&mut self, half: Half, now: Instant<Local>) -> Vec<Half> {
+        let (is_sync, has_proof) =
+            (half.1.is_some(), half.0.tlvs.iter().any(Tlv::holds::<SyncProof>));
+        let is_other = |(other, received): &Half| {
+            Key::of(&other.header) == Key::of(&half.0.header) && received.is_some() != is_sync
+        };
+        let waiting = self
+            .0
+            .iter()
+            .position(|(_, other)| is_other(other))
+            .filter(|_| !(is_sync && has_proof));
+        let Some((_, other)) = waiting.and_then(|index| self.0.remove(index)) else {
+            if is_sync == has_proof {
+                return vec![half];
+            }
+            remember(&mut self.0, MAX_WAITING, (now, half));
+            return Vec::new();
+        };
+        // Without a proof the two go on all the same, to be refused by name or used as plain time.
+        let [mut sync, mut follow_up] = if is_sync { [half, other] } else { [other, half] };
+        sync.0.tlvs.extend(follow_up.0.tlvs.extract_if(.., |tlv| tlv.holds::<SyncProof>()));
+        vec![sync, follow_up]
     }
 
-    /// The Sync and then its Follow_Up, once both have come.
-    pub(crate) fn add(&mut self, half: Half, now: Instant<Local>) -> Option<[Half; 2]> {
-        self.0.retain(|(came, _)| now - *came < LIFETIME);
-        let is_other = |(other, received): &Half| {
-            Key::of(&other.header) == Key::of(&half.0.header)
-                && received.is_some() != half.1.is_some()
-        };
-        let Some(index) = self.0.iter().position(|(_, other)| is_other(other)) else {
-            remember(&mut self.0, MAX_WAITING, (now, half));
-            return None;
-        };
-        let other = self.0.remove(index)?.1;
-        let [mut sync, mut follow_up] =
-            if half.1.is_some() { [half, other] } else { [other, half] };
-        sync.0.tlvs.extend(follow_up.0.tlvs.extract_if(.., |tlv| tlv.holds::<SyncProof>()));
-        Some([sync, follow_up])
+    /// Forgets what is old, and counts the Syncs whose Follow_Up never came.
+    pub(crate) fn expire(&mut self, now: Instant<Local>) -> usize {
+        let old = self.0.partition_point(|(came, _)| now - *came >= LIFETIME);
+        self.0.drain(..old).filter(|(_, (_, received))| received.is_some()).count()
     }
 }

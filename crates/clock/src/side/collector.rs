@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
+use rand::RngExt;
 use vouchtime_auth::{Blame, MAX_HOPS, Reason, Rejection, Role, Witnessed};
 use vouchtime_wire::record::{Cookie, Registration, SyncId, Witness};
 use vouchtime_wire::{Body, ClockIdentity, Instant, Local, Message, PortIdentity, Span, Timestamp};
@@ -22,7 +23,11 @@ use crate::refusal::Refusal;
 const FIRST_ASK: Span = Span::millis(100);
 const RETRY: Span = Span::millis(70);
 /// Statements go missing for so long before that is an alarm. Finding a long chain takes a moment.
-const GRACE: Span = Span::secs(2);
+pub(super) const GRACE: Span = Span::secs(2);
+/// It is an alarm too when, on and off, more than a fifth of the Syncs have lacked some: each adds
+/// this to a count that each whole chain takes one from.
+const MISS: u32 = 4;
+const MANY_MISSES: u32 = 64;
 /// A port that we have not asked for this long is no longer listened to.
 const INTEREST: Span = Span::secs(120);
 const MAX_PORTS_ASKED: usize = 1024;
@@ -30,9 +35,10 @@ const MAX_PORTS_ASKED: usize = 1024;
 const MAX_PENDING: usize = 128;
 /// Two seconds of the longest chain at the fastest rate, on two LANs.
 const MAX_STATEMENTS: usize = 8704;
-/// Signatures checked a second, and requests made.
+/// Signatures checked a second.
 const CHECKS: u32 = 8192;
-const ASKS: u32 = 2048;
+/// Requests a second to one port. Anyone can forge a bare Sync, whose statements never come.
+const ASKS: u32 = 64;
 
 type Key = (SyncId, PortIdentity);
 
@@ -52,6 +58,16 @@ struct Lane {
     pending: VecDeque<Pending>,
     /// The ports of the last whole chain.
     path: Vec<PortIdentity>,
+    misses: u32,
+}
+
+/// The last request to a port.
+struct Asked {
+    at: Instant<Local>,
+    sync: SyncId,
+    /// Its sequenceId, which is random, until a cookie has answered it.
+    id: Option<u16>,
+    budget: Budget,
 }
 
 pub(crate) struct Collector {
@@ -59,11 +75,9 @@ pub(crate) struct Collector {
     statements: BTreeMap<Key, Witnessed>,
     /// When each was stored, oldest first.
     ages: VecDeque<(Instant<Local>, Key)>,
-    /// The last request to each port.
-    asked: BTreeMap<PortIdentity, (Instant<Local>, SyncId)>,
+    asked: BTreeMap<PortIdentity, Asked>,
     cookies: BTreeMap<ClockIdentity, Cookie>,
     checks: Budget,
-    asks: Budget,
 }
 
 impl Collector {
@@ -75,7 +89,6 @@ impl Collector {
             asked: BTreeMap::new(),
             cookies: BTreeMap::new(),
             checks: Budget::per_second(CHECKS, cx.local()),
-            asks: Budget::per_second(ASKS, cx.local()),
         }
     }
 
@@ -141,18 +154,21 @@ impl Collector {
         Ok(())
     }
 
-    /// Takes in a cookie, and asks again with it.
+    /// Takes in the cookie that answers our last request to a port, and asks again with it.
     pub(crate) fn cookie(
         &mut self,
         cx: &mut Context,
         from: SocketAddr,
-        port: PortIdentity,
+        answer: &Message,
         cookie: Cookie,
     ) {
-        let asked = self.asked.get(&port).filter(|_| cx.address_of(port.clock) == Some(from));
-        if let Some(&(_, sync)) = asked
-            && self.cookies.insert(port.clock, cookie) != Some(cookie)
+        let port = answer.header.source;
+        if let Some(asked) =
+            self.asked.get_mut(&port).filter(|_| cx.address_of(port.clock) == Some(from))
+            && asked.id.take_if(|id| *id == answer.header.sequence).is_some()
         {
+            let sync = asked.sync;
+            self.cookies.insert(port.clock, cookie);
             self.ask(cx, port, sync);
         }
     }
@@ -163,14 +179,18 @@ impl Collector {
         let Some(address) = cx.address_of(port.clock) else {
             return cx.notice(Notice::NoAddress(member.name.clone()));
         };
-        if self.asks.spend(now).is_err() {
+        if self.asked.len() >= MAX_PORTS_ASKED {
+            let oldest = self.asked.values().map(|asked| asked.at).min();
+            self.asked.retain(|_, asked| Some(asked.at) != oldest);
+        }
+        let fresh = || Asked { at: now, sync, id: None, budget: Budget::per_second(ASKS, now) };
+        let asked = self.asked.entry(port).or_insert_with(fresh);
+        if asked.budget.spend(now).is_err() {
             return;
         }
-        if self.asked.len() >= MAX_PORTS_ASKED {
-            let oldest = self.asked.values().map(|(at, _)| *at).min();
-            self.asked.retain(|_, (at, _)| Some(*at) != oldest);
-        }
-        self.asked.insert(port, (now, sync));
+        // Requests that are on their way share it, so that a slow answer to any of them counts.
+        let id = *asked.id.get_or_insert_with(|| cx.rng.random());
+        (asked.at, asked.sync) = (now, sync);
         let cookie = self.cookies.get(&port.clock).copied().unwrap_or_default();
         let request = Registration {
             generation: security.notary.signer.generation,
@@ -178,7 +198,7 @@ impl Collector {
             sync,
             signature: [0; 64],
         };
-        let mut message = cx.message(0, sync.sequence, Body::Signaling(port));
+        let mut message = cx.message(0, id, Body::Signaling(port));
         security.notary.sign_registration(&mut message, request);
         cx.send_datagram(address, &message);
     }
@@ -200,7 +220,7 @@ impl Collector {
     /// Asks again for all that is overdue: where the chain breaks off, and where it last ran.
     pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
         let (now, mut missing) = (cx.local(), Vec::new());
-        self.asked.retain(|_, (at, _)| now - *at < INTEREST);
+        self.asked.retain(|_, asked| now - asked.at < INTEREST);
         for lane in &self.lanes {
             for pending in lane.pending.iter().filter(|pending| pending.ask_due <= now) {
                 let Err(end) = self.walk(pending).1 else { continue };
@@ -263,7 +283,9 @@ impl Collector {
                     None if cx.local() < pending.expires => return None,
                     None => {
                         Err(match port.patience.refuse(Reason::NoStatement, GRACE, cx.local()) {
-                            Refusal::Quiet => Refusal::Quiet,
+                            Refusal::Quiet if self.lanes[port.index].misses < MANY_MISSES => {
+                                Refusal::Quiet
+                            }
                             _ => cx
                                 .blame_link(Some(cx.name_of(missing.clock)), Reason::NoStatement)
                                 .into(),
@@ -272,6 +294,12 @@ impl Collector {
                 },
             };
             let lane = &mut self.lanes[port.index];
+            let has_missed = end.is_err() && !lane.path.is_empty();
+            lane.misses = if has_missed {
+                (lane.misses + MISS).min(MANY_MISSES + MISS)
+            } else {
+                lane.misses.saturating_sub(1)
+            };
             if judged.is_ok() {
                 lane.path = path.iter().map(|witnessed| witnessed.egress).collect();
                 port.patience.forget(Reason::NoStatement);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
 use vouchtime_auth::{CookieKey, Reason};
-use vouchtime_wire::record::{Registration, Witness};
+use vouchtime_wire::record::{Registration, SyncId, Witness};
 use vouchtime_wire::{Body, ClockIdentity, Instant, Local, Message, PortIdentity, Span};
 
 use crate::budget::Budget;
@@ -20,12 +20,13 @@ const COOKIE_PERIOD: Span = Span::secs(600);
 const MAX_REGISTRATIONS: usize = 4096;
 /// Statements of a port that can be asked for again: a second of the fastest Syncs, twice.
 const MAX_KEPT: usize = 256;
-/// Registrations that are checked a second, and cookies that are sent.
+/// Registrations that are checked a second; and as many cookies, and statements sent again.
 const REQUESTS: u32 = 4096;
 
 #[derive(Default)]
 struct Outlet {
-    kept: VecDeque<Witness>,
+    /// Each with its message, once that has been signed.
+    kept: VecDeque<(Witness, Option<Message>)>,
     registered: BTreeMap<ClockIdentity, (SocketAddr, Instant<Local>)>,
 }
 
@@ -34,6 +35,7 @@ pub(crate) struct Publisher {
     outlets: Vec<Outlet>,
     checks: Budget,
     cookies: Budget,
+    repeats: Budget,
 }
 
 impl Publisher {
@@ -42,6 +44,7 @@ impl Publisher {
             key,
             outlets: (0..ports).map(|_| Outlet::default()).collect(),
             checks: Budget::per_second(REQUESTS, now),
+            repeats: Budget::per_second(REQUESTS, now),
             cookies: Budget::per_second(REQUESTS, now),
         }
     }
@@ -49,11 +52,11 @@ impl Publisher {
     /// A statement is signed only if someone wants it.
     pub(crate) fn publish(cx: &mut Context, port: usize, witness: Witness) {
         let (now, outlet) = (cx.local(), &mut cx.publisher.outlets[port]);
-        remember(&mut outlet.kept, MAX_KEPT, witness);
+        remember(&mut outlet.kept, MAX_KEPT, (witness, None));
         outlet.registered.retain(|_, (_, expires)| *expires > now);
         let addresses: Vec<SocketAddr> =
             outlet.registered.values().map(|(address, _)| *address).collect();
-        send(cx, port, witness, &addresses);
+        send(cx, port, witness.sync, &addresses);
     }
 
     /// Registers the sender, if its cookie is good; and otherwise sends it one, which is smaller
@@ -73,31 +76,47 @@ impl Publisher {
         let is_good = |period| cx.publisher.key.made(unchecked.cookie, from, period);
         if !is_good(period) && !is_good(period.wrapping_sub(1)) {
             cx.publisher.cookies.spend(now)?;
-            let mut reply = cx.message(port, 0, Body::Signaling(asker));
+            let mut reply = cx.message(port, message.header.sequence, Body::Signaling(asker));
             reply.set_record(security.site(), &cx.publisher.key.cookie(from, period));
             cx.send_datagram(from, &reply);
             return Ok(());
         }
-        cx.publisher.checks.spend(now)?;
-        let wanted = security.verifier.registration(message)?.sync;
-        let outlet = &mut cx.publisher.outlets[port];
-        if outlet.registered.len() >= MAX_REGISTRATIONS
-            && !outlet.registered.contains_key(&asker.clock)
+        // Asking again from the same address needs no second look at a signature. So neither a
+        // replay nor a storm of such requests can use up the checks that newcomers need.
+        let Self { outlets, checks, repeats, .. } = &mut cx.publisher;
+        let registered = &mut outlets[port].registered;
+        if registered
+            .get(&asker.clock)
+            .is_none_or(|(address, expires)| *address != from || *expires <= now)
         {
-            return Err(Reason::OverBudget.into());
+            checks.spend(now)?;
+            security.verifier.registration(message)?;
+            if registered.len() >= MAX_REGISTRATIONS && !registered.contains_key(&asker.clock) {
+                return Err(Reason::OverBudget.into());
+            }
+            registered.insert(asker.clock, (from, now + REGISTRATION));
         }
-        outlet.registered.insert(asker.clock, (from, now + REGISTRATION));
-        if let Some(&witness) = outlet.kept.iter().rfind(|witness| witness.sync == wanted) {
-            send(cx, port, witness, &[from]);
-        }
+        repeats.spend(now)?;
+        send(cx, port, unchecked.sync, &[from]);
         Ok(())
     }
 }
 
-fn send(cx: &mut Context, port: usize, witness: Witness, addresses: &[SocketAddr]) {
-    let Some(security) = cx.security.as_ref().filter(|_| !addresses.is_empty()) else { return };
+/// Sends the statement about `sync`, if there is one. It is signed only once.
+fn send(cx: &mut Context, port: usize, sync: SyncId, addresses: &[SocketAddr]) {
     let everyone = PortIdentity { clock: ClockIdentity::ALL, number: u16::MAX };
-    let mut message = cx.message(port, witness.sync.sequence, Body::Signaling(everyone));
-    security.notary.sign_witness(&mut message, witness);
+    let mut unsigned = cx.message(port, sync.sequence, Body::Signaling(everyone));
+    let kept =
+        cx.publisher.outlets[port].kept.iter_mut().rfind(|(witness, _)| witness.sync == sync);
+    let (Some(security), Some((witness, signed)), false) =
+        (&cx.security, kept, addresses.is_empty())
+    else {
+        return;
+    };
+    let sign = || {
+        security.notary.sign_witness(&mut unsigned, *witness);
+        unsigned
+    };
+    let message = signed.get_or_insert_with(sign).clone();
     addresses.iter().for_each(|address| cx.send_datagram(*address, &message));
 }

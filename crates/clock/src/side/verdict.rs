@@ -30,13 +30,23 @@ pub(super) fn judge(
             if path.len() > MAX_HOPS { Reason::TooManyHops } else { Reason::RepeatedSigner };
         return Err(Rejection { reason, blame: Blame::Path(cx.name_of(grandmaster)) }.into());
     }
-    if last.record.origin_time != origin_time {
+    if last.record.origin_time != origin_time
+        || origin.record.log_interval != arrival.sync.log_interval.into()
+    {
         return Err(Reason::SyncMismatch.into());
     }
     if last.record.correction != arrival.follow_up.header.correction {
         return Err(Reason::CorrectionAltered.into());
     }
     let (timescale, time) = directory.witnessed(cx, port, arrival, &origin.record)?;
+    if hops.iter().any(|hop| hop.record.session != timescale.to_be_bytes()) {
+        // A clock that has not yet heard of a step has the rate of another time.
+        return Err(port.patience.refuse(
+            Reason::StaleSession,
+            super::collector::GRACE,
+            cx.local(),
+        ));
+    }
     let mut checked =
         security.verifier.witnessed_chain(origin, hops, time, cx.settings.max_link_delay)?;
 

@@ -181,7 +181,7 @@ impl TransparentClock {
         let onward = Onward {
             follow_up: arrival.follow_up,
             link: exact(mean),
-            vouching: Vouching::Apart(ingress),
+            vouching: Vouching::Apart { ingress, timescale: *timescale },
         };
         let due = self.transits.follow_up_came(key, onward);
         self.pass_on(cx, &due);

@@ -42,7 +42,10 @@ pub(super) enum Vouching {
         unvouched: Option<Span>,
     },
     /// A statement goes over the second network. This much of it is the same for every port.
-    Apart(Ingress),
+    Apart {
+        ingress: Ingress,
+        timescale: u64,
+    },
 }
 
 struct Transit {
@@ -193,8 +196,12 @@ impl Due {
             &message.encode(),
             None,
         );
-        if let (Vouching::Apart(ingress), Some(security), Body::FollowUp(origin_time), true) =
-            (&self.onward.vouching, &cx.security, message.body, is_vouchable)
+        if let (
+            Vouching::Apart { ingress, timescale },
+            Some(security),
+            Body::FollowUp(origin_time),
+            true,
+        ) = (&self.onward.vouching, &cx.security, message.body, is_vouchable)
         {
             let witness = Witness {
                 generation: security.notary.signer.generation,
@@ -204,7 +211,8 @@ impl Due {
                 sync_sent: Timestamp::floor(self.sent.local),
                 error_ns: error_ns(self.sent.error),
                 epoch: cx.epoch,
-                session: [0; 8],
+                session: timescale.to_be_bytes(),
+                log_interval: 0,
                 counter: 0,
                 ingress: Ingress {
                     link_delay: link.value.into(),

@@ -154,6 +154,7 @@ impl Config {
             vlan: settings.vlan.map_or(0, |vlan| vlan.id),
             stamping: self.file.clock.timestamps.into(),
             allows_hardware: true,
+            only_follows: false,
             steers_hardware: false,
         };
         let settings = self.bare_settings();
@@ -164,8 +165,9 @@ impl Config {
             address: port.address.map(|address| address.0),
             ..plan(&port.interface, self.file.ptp.transport, &settings)
         });
-        let plain = self.plain_ports().iter().map(|port| {
-            plan(&port.interface, port.transport, &port.settings(&settings, MacAddr::zero()))
+        let plain = self.plain_ports().iter().map(|port| Plan {
+            only_follows: self.role() == Role::Slave,
+            ..plan(&port.interface, port.transport, &port.settings(&settings, MacAddr::zero()))
         });
         ports.chain(plain).collect()
     }

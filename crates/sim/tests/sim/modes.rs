@@ -4,8 +4,8 @@ use vouchtime_auth::{MAX_ED25519_HOPS, Reason};
 use vouchtime_clock::{Mode, State};
 use vouchtime_sim::attack::Direction::Down;
 use vouchtime_sim::attack::{Passing, Tap};
-use vouchtime_wire::record::{Cookie, Registration, Witness};
-use vouchtime_wire::{Body, Message, Span, Tlv};
+use vouchtime_wire::record::{Cookie, Registration, Seal, Witness};
+use vouchtime_wire::{Body, Message, Peer, Span, Timestamp, Tlv};
 
 use crate::harness::*;
 
@@ -94,7 +94,8 @@ fn a_slave_registers_again_by_itself_after_anyone_restarts_and_when_registration
 fn each_branch_of_a_tree_gets_its_own_chain_and_a_new_route_is_found() {
     let more = "[[node]]\nname = \"pmu2\"\nrole = \"slave\"\n".to_owned()
         + &link("tc1", "pmu2")
-        + &link("tc1", "tc3");
+        + &link("tc1", "tc3")
+        + "[[node]]\nname = \"tc2\"\nclock.latency = \"400us\"\n";
     let run = run(&side(&(chain(3, 20, "") + &more + &link_fault("10s", ["tc1", "tc3"], "down"))));
     let lengths = |second| {
         let mut hops = Vec::from_iter(
@@ -159,4 +160,51 @@ fn nothing_is_sent_for_a_registration_without_its_cookie_or_its_signature() {
         let run = finish(simulation);
         assert_eq!((sent.get(), run.count("gm", Reason::BadStatement) > 0), (0, is_signature));
     }
+}
+
+#[test]
+fn a_bare_syncs_interval_is_the_grandmasters_to_state() {
+    let run = run_tapped(&side(&chain(1, 12, "")), 1, Down, |now, mut message, _| {
+        if matches!(message.body, Body::Sync(_)) && now > Span::secs(6) {
+            message.header.log_interval = 4;
+        }
+        pass(message)
+    });
+    assert_eq!((run.count("pmu1", Reason::SyncMismatch), run.state(9)), (48, State::Holdover));
+}
+
+#[test]
+fn forged_bare_syncs_raise_the_alarm_and_cost_no_genuine_one() {
+    let run = run_tapped(&side(&chain(4, 30, "")), 2, Down, |now, message, _| {
+        let mut forged = message.clone();
+        forged.header.sequence ^= 0x8000;
+        let is_time = matches!(message.body, Body::Sync(_) | Body::FollowUp(_));
+        pass(message)
+            .into_iter()
+            .chain((is_time && secs(10..20).contains(&now)).then_some((Span::millis(9), forged)))
+            .collect()
+    });
+    assert!(
+        run.count("pmu1", Reason::NoStatement) > 20 && run.outcome.used == 1.0,
+        "{:?}",
+        run.alarms()
+    );
+}
+
+#[test]
+fn a_seal_that_the_next_clock_could_not_keep_is_its_signers_fault() {
+    let text = in_mode(Mode::InlineEd25519, &chain(3, 8, ""))
+        + &attack("insider-spoil", 9..10, "link = [\"tc1\", \"tc2\"]");
+    let far = Span::secs(1 << 36);
+    let run = run_tapped(&text, 1, Down, move |_, mut message, knowledge| {
+        if let Ok(mut seal) = knowledge.verifier.read::<Seal>(&message) {
+            seal.sync_sent = Timestamp::floor(seal.sync_sent.instant::<Peer>().unwrap() + far);
+            knowledge.insiders[0].seal(&mut message, seal);
+        }
+        pass(message)
+    });
+    assert!(
+        run.alarms().contains(&"tc2: malformed, node tc1".into())
+            && run.outcome.suspects().is_empty()
+    );
 }

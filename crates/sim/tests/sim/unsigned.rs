@@ -216,3 +216,24 @@ fn nothing_that_arrives_on_it_changes_our_time_or_stops_it() {
         (time - at).abs() < Span::millis(1)
     }));
 }
+
+#[test]
+fn a_bare_sync_whose_proof_never_comes_is_named_and_is_plain_time_under_monitor() {
+    for (policy, drops, reason) in [
+        ("enforce", true, Reason::NoFollowUp),
+        ("enforce", false, Reason::Unsigned),
+        ("monitor", false, Reason::Unsigned),
+    ] {
+        let text = through("tc1", 1, &format!("{ALLOW}\npolicy = \"{policy}\""));
+        let run = run_tapped(&text, 1, Down, move |_, mut message, _| {
+            let is_follow_up = matches!(message.body, Body::FollowUp(_));
+            message.tlvs.retain(|_| !is_follow_up);
+            if is_follow_up && drops { vec![] } else { pass(message) }
+        });
+        assert!(run.count("pmu1", reason) > 100, "{:?}", run.alarms());
+        assert_eq!(
+            run.state(20),
+            if policy == "monitor" { State::Locked } else { State::Listening }
+        );
+    }
+}

@@ -53,10 +53,12 @@ layout! {
         pub error_ns: u32,
         /// Random at every start of that clock.
         pub epoch: u64,
-        /// A grandmaster's session; otherwise zeros.
+        /// A grandmaster's session; or the timescale whose seconds a transparent clock counted in.
         pub session: SessionId,
-        /// The Sync's counter in it.
+        /// The Sync's counter in that session, or zero.
         pub counter: u64,
+        /// The Sync's logMessageInterval, from a grandmaster; otherwise zero.
+        pub log_interval: i16,
         /// A transparent clock's part.
         pub ingress: Ingress,
         /// By the sender's Ed25519 key.
