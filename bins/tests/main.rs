@@ -5,8 +5,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod attacks;
+mod audit;
+mod daemons;
 mod demo;
 mod harness;
+mod keys;
 mod network;
+mod operation;
 mod setup;
 mod simulate;

@@ -241,7 +241,7 @@ fn what_a_daemon_lacks_is_named_with_the_command_that_mends_it() {
 fn a_roster_that_is_older_edited_or_another_sites_is_refused() {
     let (site, other) = (site(), site());
     let (dir, roster) = (site.path(), site.path().join("pmu1/roster.toml"));
-    let authority = AuthorityKey::load(&dir.join("authority.key")).unwrap();
+    let authority = AuthorityKey::load(&dir.join("authority.key"), None).unwrap();
     let first = Roster::load(&roster, authority.public()).unwrap();
     let members = first.members().iter().map(|member| Member::clone(member)).collect();
     fs::write(&roster, Roster::issue(&authority, first.site(), 2, members).unwrap().to_toml())
@@ -288,4 +288,51 @@ fn each_daemon_ends_cleanly_on_sigterm() {
     )
     .output();
     assert!(failure(&one_port.unwrap()).contains("needs 2 to 256 ports, and has 1"));
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_result_as_clean_ones() {
+    let site = site();
+    let dir = site.path();
+    edit(&dir.join("pmu1/node.toml"), "# max-link-delay = \"10ms\"", "max-link-delay = \"250us\"");
+    fs::copy(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/configs/scenarios/held-sync.toml"),
+        dir.join("scenario.toml"),
+    )
+    .unwrap();
+    let commands = ["check pmu1/node.toml", "site show pmu1", "simulate scenario.toml --json"];
+    let clean = commands.map(|command| stdout(&vouchtime(command, dir)));
+
+    let identity = fs::read_to_string(dir.join("roster.toml"))
+        .unwrap()
+        .split("clock-identity = \"")
+        .nth(1)
+        .unwrap()[..18]
+        .to_owned();
+    let digits: Vec<char> = identity.to_uppercase().chars().filter(|c| *c != '.').collect();
+    let with_colons = Vec::from_iter(digits.chunks(2).map(String::from_iter)).join(":");
+    for (file, from, to) in [
+        ("pmu1/node.toml", "250us", "250 µs"),
+        ("pmu1/node.toml", "\"slave\"", "\"Slave\""),
+        ("pmu1/node.toml", "iec-61850-9-3", "IEC-61850-9-3"),
+        ("pmu1/roster.toml", &identity, &with_colons),
+        ("pmu1/roster.toml", "\"1970-01-01T00:00:00Z\"", "1970-01-01T00:00:00Z"),
+        ("scenario.toml", "\"hold-sync\"", "\"Hold-Sync\""),
+    ] {
+        edit(&dir.join(file), from, to);
+    }
+    for file in [
+        "pmu1/node.toml",
+        "pmu1/roster.toml",
+        "pmu1/node.key",
+        "pmu1/authority.pub",
+        "scenario.toml",
+        "authority.key",
+    ] {
+        let text = fs::read_to_string(dir.join(file)).unwrap();
+        fs::write(dir.join(file), format!("\u{feff}{}", text.trim_end().replace('\n', "\r\n")))
+            .unwrap();
+    }
+    assert_eq!(commands.map(|command| stdout(&vouchtime(command, dir))), clean);
+    stdout(&vouchtime("site renew .", dir));
 }

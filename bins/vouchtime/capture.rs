@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
+use vouchtime_auth::{Roster, files};
 use vouchtime_wire::Span;
 
 pub(crate) struct Capture {
@@ -20,6 +21,17 @@ impl Capture {
         let open =
             || anyhow::Ok(PcapWriter::with_header(BufWriter::new(File::create(path)?), header)?);
         Ok(Self { writer: open().with_context(|| cannot_write(path))?, path: path.into() })
+    }
+
+    /// Writes what an audit of `NAME.pcap` needs, as `NAME.roster.toml`.
+    pub(crate) fn keep_roster(&self, roster: &Roster) -> Result<()> {
+        // A device or a pipe has no place beside it.
+        if !self.path.symlink_metadata().is_ok_and(|file| file.is_file()) {
+            return Ok(());
+        }
+        let path = self.path.with_extension("roster.toml");
+        files::replace(&path, 0o644, &roster.to_toml())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// `time` counts from 1970.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use vouchtime_auth::files::printable;
 use vouchtime_daemon::config::Config;
-use vouchtime_daemon::{Access, credentials};
+use vouchtime_daemon::{Access, Enrolment};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -25,8 +25,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let verdict = if config.is_template() {
         warnings.push("its key file, roster and authority's key are all missing, so no daemon can start with it here: put it in a node's folder from `vouchtime site init`".into());
         format!("valid settings for a {role}")
-    } else if let Some(credentials) = credentials(&config, Access::ReadOnly, &mut warnings)? {
-        let (name, roster) = (&credentials.member.name, &credentials.roster);
+    } else if let Some(enrolment) = Enrolment::load(&config, Access::ReadOnly, &mut warnings)? {
+        let (name, roster) = (enrolment.name(), enrolment.roster());
         format!(
             "valid: {role} {name} of site {}, roster version {}",
             roster.site(),

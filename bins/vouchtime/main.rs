@@ -1,16 +1,21 @@
 //! `vouchtime`: the operator's tool.
 
+mod audit;
 mod capture;
 mod check;
 mod demo;
+mod doctor;
 mod json;
+mod manuals;
 mod report;
 mod simulate;
 mod site;
+mod status;
+mod table;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 use vouchtime_auth::Role;
 
 /// Precision time in which the grandmaster and every transparent clock sign what they did
@@ -21,9 +26,17 @@ enum Command {
     Demo(demo::Arguments),
     /// Make and keep a site's keys and roster
     #[command(subcommand)]
-    Site(SiteCommand),
+    Site(site::Command),
     /// Validate a node's configuration, with its keys and roster
     Check(check::Arguments),
+    /// Show how a running daemon stands. It exits with 0 only when all is well
+    Status(status::Arguments),
+    /// Look this host over for what would keep a daemon from good time
+    Doctor(doctor::Arguments),
+    /// Verify a capture, or a node's evidence, offline
+    Audit(audit::Arguments),
+    /// Write manual pages and shell completions
+    Manuals(manuals::Arguments),
     /// Run a scenario in virtual time, and hold the claimed bounds against the true error
     Simulate(simulate::Arguments),
     /// One of the three daemons, so that the demo needs no other program to have been built
@@ -35,17 +48,15 @@ enum Command {
     },
 }
 
-#[derive(Subcommand)]
-enum SiteCommand {
-    /// Make a new site: an authority, a roster, and one folder for each node, ready to copy
-    Init(site::Init),
-}
-
 fn main() -> ExitCode {
     let succeed = |()| ExitCode::SUCCESS;
     vouchtime_daemon::exit(match Command::parse() {
         Command::Demo(arguments) => demo::run(&arguments),
-        Command::Site(SiteCommand::Init(arguments)) => site::init(&arguments).map(succeed),
+        Command::Site(command) => site::run(&command).map(succeed),
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Audit(arguments) => audit::run(&arguments),
+        Command::Manuals(arguments) => manuals::run(&arguments).map(succeed),
         Command::Check(arguments) => check::run(&arguments).map(succeed),
         Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Daemon { role, arguments } => vouchtime_daemon::run(role, &arguments).map(succeed),

@@ -1,11 +1,10 @@
 //! `vouchtime simulate`.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use vouchtime_auth::Name;
@@ -18,6 +17,7 @@ use vouchtime_wire::{Instant, Span, Wall};
 use crate::capture::Capture;
 use crate::json::{self, NodeLine, Summary, millis, nanos};
 use crate::report;
+use crate::report::Page;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -49,7 +49,11 @@ impl<L: FnMut(Span, &Name, Line) -> io::Result<()>, T: FnMut(Span, Span) -> io::
     Relay<L, T>
 {
     pub(crate) fn run(mut self, scenario: &Scenario, seed: u64) -> Result<Outcome> {
-        let outcome = Simulation::new(scenario, seed).run(&mut self);
+        let simulation = Simulation::new(scenario, seed);
+        self.capture.iter().try_for_each(|capture| {
+            capture.keep_roster(simulation.knowledge(&[]).verifier.roster())
+        })?;
+        let outcome = simulation.run(&mut self);
         self.result?;
         self.capture.map_or(Ok(()), Capture::finish)?;
         Ok(outcome)
@@ -85,13 +89,7 @@ impl<L: FnMut(Span, &Name, Line) -> io::Result<()>, T: FnMut(Span, Span) -> io::
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let scenario = Scenario::load(&arguments.scenario).map_err(|message| anyhow!(message))?;
     let seed = arguments.seed.unwrap_or(scenario.seed());
-    // Opened first, so that a bad path does not cost a long run.
-    let cannot_write = |path: &PathBuf| format!("cannot write the report {}", path.display());
-    let page = arguments
-        .report
-        .as_ref()
-        .map(|path| File::create(path).with_context(|| cannot_write(path)).map(|file| (path, file)))
-        .transpose()?;
+    let page = arguments.report.as_deref().map(Page::create).transpose()?;
     let capture = arguments.capture.as_deref().map(Capture::create).transpose()?;
 
     let style =
@@ -115,9 +113,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
         arguments.scenario.file_stem().unwrap_or_default().to_string_lossy(),
         rows(&scenario, seed, &outcome),
     );
-    if let Some((path, mut file)) = page {
-        file.write_all(report::page(&title, &scenario, &rows, &outcome)?.as_bytes())
-            .with_context(|| cannot_write(path))?;
+    if let Some(page) = page {
+        page.write(&report::simulation::page(&title, &scenario, &rows, &outcome)?)?;
     }
     if arguments.json {
         print_json(seed, &outcome)

@@ -8,14 +8,16 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use vouchtime_wire::{Body, Master, Message, PortIdentity, Timestamp};
 
-use crate::output_of;
+use crate::site::program;
+use crate::{cargo, output_of, succeed};
 
 pub(crate) fn run(captures: &[PathBuf]) -> Result<()> {
+    succeed(&mut cargo("build --quiet --locked --bins"))?;
     for capture in captures {
         let count = compare(capture)?;
         ensure!(count > 0, "{} has no PTP", capture.display());
         println!(
-            "{}: {count} messages parse as tshark shows them, and encode to the same bytes",
+            "{}: {count} messages parse as tshark shows them, encode to the same bytes, and are counted by the audit",
             capture.display()
         );
     }
@@ -32,6 +34,14 @@ pub(crate) fn compare(capture: &Path) -> Result<usize> {
         check(&packet["_source"]["layers"])
             .with_context(|| format!("message {} of {}", index + 1, capture.display()))?;
     }
+    let audit = output_of(program("vouchtime")?.args(["audit", "--json"]).arg(capture))?;
+    let summary: Value =
+        serde_json::from_str(audit.lines().last().context("the audit has no summary")?)?;
+    ensure!(
+        summary["messages"] == packets.len() && summary["malformed"] == 0,
+        "tshark finds {} messages, and the audit {summary}",
+        packets.len()
+    );
     Ok(packets.len())
 }
 

@@ -1,10 +1,12 @@
 //! The project's own chores.
 
 mod captures;
+mod dist;
 mod interop;
 mod running;
 mod simulations;
 mod site;
+mod toolchain;
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +15,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use vouchtime_clock::Mode;
+
+use self::toolchain::Architecture;
 
 /// The project's own chores
 #[derive(Parser)]
@@ -27,6 +31,16 @@ enum Task {
     },
     #[command(hide = true)]
     InteropCase { name: String },
+    /// Build for a Pi, and run the core's tests and some scenarios under emulation
+    Cross {
+        #[arg(default_value = "arm64")]
+        architecture: Architecture,
+    },
+    /// Make Debian packages in target/dist
+    Dist {
+        #[arg(default_values = ["amd64", "arm64"])]
+        architectures: Vec<Architecture>,
+    },
     /// Steer real clocks, in an emulated machine with Debian's kernel
     Vm {
         /// The kernel's package
@@ -61,6 +75,8 @@ fn main() -> Result<()> {
         Task::Lint => lint(),
         Task::Interop { filter } => interop::run(&filter),
         Task::InteropCase { name } => interop::run_case(&name),
+        Task::Cross { architecture } => toolchain::cross(architecture),
+        Task::Dist { architectures } => dist::run(&architectures),
         Task::Vm { kernel } => vm::run(&kernel),
         Task::VmGuest => vm::guest::run(),
         Task::Captures { files } => captures::run(&files),

@@ -150,7 +150,9 @@ async fn supervise(
         .prefix("vouchtime-demo-")
         .tempdir()
         .context("cannot make a folder for the demo's keys")?;
-    let site = site::create(dir.path(), nodes, &site::Layout::default(), Span::secs(7 * 86_400))?;
+    let site =
+        site::create(dir.path(), nodes, &site::Layout::default(), Span::secs(366 * 86_400), None)?;
+    capture.iter().try_for_each(|capture| capture.keep_roster(&site.roster))?;
     let (plans, slave) = (plans(arguments, nodes, dir.path()), nodes.len() - 1);
     // A bad --set is reported once here, and not by every daemon.
     let config = Config::load(&plans[slave].config, &plans[slave].overrides)?;

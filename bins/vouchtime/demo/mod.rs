@@ -49,7 +49,7 @@ pub(crate) struct Arguments {
     /// Override a key of every daemon's configuration; repeat for more
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Write the frames of the slave's link to this pcap file
+    /// Write the frames of the slave's link to NAME.pcap, and the roster to NAME.roster.toml
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     /// Print one JSON object a line, and a summary last

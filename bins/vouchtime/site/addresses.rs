@@ -1,12 +1,18 @@
 //! The nodes' addresses on the second network.
 
+use std::borrow::Borrow;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use vouchtime_auth::{Name, Role, Site};
+use serde::Deserialize;
+use vouchtime_auth::{Member, Name, Role, SiteId, files};
 use vouchtime_daemon::config::Address;
+
+use super::CONFIG_FILE;
+use super::office::Office;
 
 /// `NAME=IP`.
 #[derive(Clone)]
@@ -34,17 +40,45 @@ pub(super) fn check(nodes: &[(Name, Role)], given: &[Given]) -> Result<()> {
     Ok(())
 }
 
+/// The addresses that a site's nodes have been given, as far as their folders are at hand.
+pub(super) fn known(office: &Office) -> Vec<Given> {
+    #[derive(Deserialize)]
+    struct Config {
+        addresses: BTreeMap<Name, Address>,
+    }
+    let read = |member: &Member| {
+        let text =
+            files::read_text(&office.folder(&member.name, 0).join(CONFIG_FILE), 1 << 20).ok()?;
+        files::parse::<Config>(&text).ok()
+    };
+    let addresses =
+        office.members.iter().find_map(read).into_iter().flat_map(|config| config.addresses);
+    addresses.map(|(name, address)| Given(name, address.0)).collect()
+}
+
 /// The `[addresses]` table of the node `own`. Nobody else needs a slave's.
-pub(super) fn table(site: &Site, own: &Name, given: &[Given]) -> String {
+pub(super) fn table(
+    site: SiteId,
+    members: &[impl Borrow<Member>],
+    own: &Name,
+    given: &[Given],
+) -> String {
     let mut table = "\n# Where each clock is on the second network, for side-channel and for probes by UDP.\n[addresses]\n".to_owned();
     // A part of 127.0.0.0/8 that follows from the site, so that sites on one host do not collide.
-    let [a, b, c, _] = site.roster.site().tag();
+    let [a, b, c, _] = site.tag();
     let first = u32::from_be_bytes([127, 1 + a % 250, b, c]);
-    for (index, member) in (0..).zip(site.roster.members()) {
+    let (is_on_one_host, mut seen) =
+        (given.iter().all(|given| given.1.ip().is_loopback() && given.1.is_ipv4()), HashSet::new());
+    for (index, member) in (0..)
+        .zip(members.iter().map(Borrow::borrow))
+        .filter(|(_, member)| seen.insert(&member.name))
+    {
         let is_slave = member.roles == [Role::Slave];
         let address = match given.iter().rfind(|given| given.0 == member.name) {
             Some(given) if !is_slave || member.name == *own => given.1,
-            None if !is_slave => (Ipv4Addr::from(first + index), Address::PORT).into(),
+            None if !is_slave && is_on_one_host => {
+                (Ipv4Addr::from(first + index), Address::PORT).into()
+            }
             _ => continue,
         };
         let _ = writeln!(table, "\"{}\" = \"{address}\"", member.name);

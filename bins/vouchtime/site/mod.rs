@@ -1,31 +1,66 @@
-//! `vouchtime site init`.
+//! `vouchtime site`: the authority's work, and a node's request to it.
 
+mod add;
 mod addresses;
 mod chain;
+mod change;
+mod init;
+mod office;
+mod passphrase;
+mod request;
+mod show;
 
-use std::collections::HashSet;
-use std::fs;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
-use vouchtime_auth::files::{self, Length, SECOND, printable};
-use vouchtime_auth::{Name, Role, Site};
-use vouchtime_daemon::config::{AUTHORITY_FILE, KEY_FILE, ROSTER_FILE};
-use vouchtime_wire::Span;
+use anyhow::Result;
+use vouchtime_auth::files::printable;
+use vouchtime_auth::{Name, Role};
 
-use self::chain::OwnAddress;
+pub(crate) use self::init::{Layout, create};
+pub(crate) use self::show::open_roster;
 
 pub(crate) const CONFIG_FILE: &str = "node.toml";
-const AUTHORITY_SECRET: &str = "authority.key";
+pub(crate) const AUTHORITY_SECRET: &str = "authority.key";
 
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Make a new site: an authority, a roster, and one folder for each node, ready to copy
+    Init(init::Arguments),
+    /// Enrol further nodes, or spares that can replace a node without the authority
+    Add(add::Arguments),
+    /// On a node: make keys that never leave it, and a signed request to enrol them
+    Request(request::Arguments),
+    /// Give nodes new keys, which overlap with the old
+    Rotate(change::Rotate),
+    /// Make keys last longer
+    Renew(change::Renew),
+    /// Make a node's keys good for nothing
+    Revoke(change::Revoke),
+    /// List a roster
+    Show(show::Arguments),
+    /// Set, change or remove the passphrase of the authority's key
+    Passphrase(passphrase::Arguments),
+}
+
+pub(crate) fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Init(arguments) => init::run(arguments),
+        Command::Add(arguments) => add::run(arguments),
+        Command::Request(arguments) => request::run(arguments),
+        Command::Rotate(arguments) => change::rotate(arguments),
+        Command::Renew(arguments) => change::renew(arguments),
+        Command::Revoke(arguments) => change::revoke(arguments),
+        Command::Show(arguments) => show::run(arguments),
+        Command::Passphrase(arguments) => passphrase::run(arguments),
+    }
+}
+
+/// Nodes by role.
 #[derive(clap::Args)]
-pub(crate) struct Init {
-    /// Where to write the site
-    dir: PathBuf,
+struct Nodes {
     /// A grandmaster; repeat for more
-    #[arg(long, value_name = "NAME", required = true)]
+    #[arg(long, value_name = "NAME")]
     grandmaster: Vec<Name>,
     /// A transparent clock; repeat for more
     #[arg(long, value_name = "NAME")]
@@ -33,144 +68,40 @@ pub(crate) struct Init {
     /// A slave; repeat for more
     #[arg(long, value_name = "NAME")]
     slave: Vec<Name>,
-    #[command(flatten)]
-    layout: Layout,
-    /// How long the keys are valid
-    #[arg(long, value_name = "TIME", default_value = "10years")]
-    valid_for: Length<SECOND>,
 }
 
-/// Where the nodes are on the networks.
-#[derive(Default, clap::Args)]
-pub(crate) struct Layout {
-    /// Write ports for nodes that are all on one ordinary switch, with one interface each. The time
-    /// passes the transparent clocks in the order given
-    #[arg(long)]
-    chain: bool,
-    /// With --chain, use this node's own MAC address, in place of one made up for it; repeat for more
-    #[arg(long, value_name = "NAME=MAC", requires = "chain")]
-    mac: Vec<OwnAddress>,
-    /// A node's IP address on the second network, perhaps with a port; repeat for more. Without
-    /// any, all get loopback addresses, which work on one host
-    #[arg(long, value_name = "NAME=IP")]
-    address: Vec<addresses::Given>,
+impl Nodes {
+    fn list(&self) -> Vec<(Name, Role)> {
+        let by_role = [
+            (&self.grandmaster, Role::Grandmaster),
+            (&self.transparent_clock, Role::TransparentClock),
+            (&self.slave, Role::Slave),
+        ];
+        by_role
+            .iter()
+            .flat_map(|(names, role)| names.iter().map(|name| (name.clone(), *role)))
+            .collect()
+    }
 }
 
-pub(crate) fn init(arguments: &Init) -> Result<()> {
-    let by_role = [
-        (&arguments.grandmaster, Role::Grandmaster),
-        (&arguments.transparent_clock, Role::TransparentClock),
-        (&arguments.slave, Role::Slave),
-    ];
-    let nodes: Vec<(Name, Role)> = by_role
-        .iter()
-        .flat_map(|(names, role)| names.iter().map(|name| (name.clone(), *role)))
-        .collect();
-    let layout = &arguments.layout;
-    for name in
-        layout.mac.iter().map(|own| &own.0).chain(layout.address.iter().map(|given| &given.0))
-    {
-        ensure!(
-            nodes.iter().any(|(node, _)| node == name),
-            "{name} is given an address, but is not a node of this site"
-        );
+fn example_config(role: Role) -> &'static str {
+    match role {
+        Role::Grandmaster => include_str!("../../../configs/grandmaster.toml"),
+        Role::TransparentClock => include_str!("../../../configs/transparent-clock.toml"),
+        Role::Slave => include_str!("../../../configs/slave.toml"),
     }
-    ensure!(!layout.chain || !arguments.slave.is_empty(), "a chain needs a --slave to end at");
-    addresses::check(&nodes, &layout.address)?;
-    let site = create(&arguments.dir, &nodes, layout, arguments.valid_for.0)?;
-
-    let (dir, mut out) = (printable(&arguments.dir.to_string_lossy()), io::stdout().lock());
-    writeln!(
-        out,
-        "Made site {} in {dir}.\n\nCopy each node's folder to that node, and start it:",
-        site.roster.site()
-    )?;
-    for (name, role) in &nodes {
-        let ports = if *role == Role::TransparentClock && !layout.chain {
-            "-i eth0 -i eth1"
-        } else {
-            "-i eth0"
-        };
-        writeln!(out, "  vouchtime-{role} --config {dir}/{name}/{CONFIG_FILE} {ports}")?;
-    }
-    Ok(writeln!(
-        out,
-        "\nKeep {dir}/{AUTHORITY_SECRET} offline: whoever has it can enrol a grandmaster."
-    )?)
 }
 
-/// Writes a new site into `dir`. Nothing that is there already is touched.
-pub(crate) fn create(
-    dir: &Path,
-    nodes: &[(Name, Role)],
-    layout: &Layout,
-    valid_for: Span,
-) -> Result<Site> {
-    let entries = || {
-        [AUTHORITY_SECRET, AUTHORITY_FILE, ROSTER_FILE]
-            .into_iter()
-            .chain(nodes.iter().map(|(name, _)| name.as_str()))
-    };
-    // Folders travel on memory sticks, whose file systems ignore case.
-    let mut taken = HashSet::new();
-    for entry in entries() {
-        ensure!(
-            taken.insert(entry.to_ascii_lowercase()),
-            "the name {entry} is taken: each node needs its own"
-        );
-        let path = dir.join(entry);
-        ensure!(
-            path.symlink_metadata().is_err(),
-            "{} exists, and keys are never overwritten: choose another folder",
-            path.display()
-        );
-    }
-
-    // Valid from 1970, so that a grandmaster that boots with an old date still locks.
-    let until = SystemTime::UNIX_EPOCH.elapsed()? + valid_for.as_duration();
-    let site = Site::generate(nodes, 0..until.as_secs(), &mut vouchtime_daemon::system_rng()?)
-        .context("cannot make the roster")?;
-    let publish = || -> io::Result<()> {
-        // Staged, so that a full disk leaves no half of a site.
-        fs::create_dir_all(dir)?;
-        let staging = tempfile::tempdir_in(dir)?;
-        write(staging.path(), &site, nodes, layout)?;
-        // This fails if another `site init` got there first, which the renames would not.
-        site.authority.store(&dir.join(AUTHORITY_SECRET))?;
-        entries()
-            .skip(1)
-            .try_for_each(|entry| fs::rename(staging.path().join(entry), dir.join(entry)))?;
-        fs::File::open(dir)?.sync_all()
-    };
-    publish().with_context(|| format!("cannot write the site into {}", dir.display()))?;
-    Ok(site)
+pub(crate) fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
 }
 
-fn write(dir: &Path, site: &Site, nodes: &[(Name, Role)], layout: &Layout) -> io::Result<()> {
-    let (roster, ports) =
-        (site.roster.to_toml(), layout.chain.then(|| chain::ports(site, &layout.mac)));
-    let write_public = |folder: &Path| {
-        files::create(&folder.join(ROSTER_FILE), 0o644, &roster)?;
-        site.authority.public().store(&folder.join(AUTHORITY_FILE))
-    };
-    write_public(dir)?;
-    for (index, ((name, role), keys)) in nodes.iter().zip(&site.keys).enumerate() {
-        let folder = dir.join(name.as_str());
-        let config = match role {
-            Role::Grandmaster => include_str!("../../../configs/grandmaster.toml"),
-            Role::TransparentClock => include_str!("../../../configs/transparent-clock.toml"),
-            Role::Slave => include_str!("../../../configs/slave.toml"),
-        };
-        let config =
-            ports.as_ref().map_or(config.into(), |ports| chain::with_ports(config, &ports[index]));
-        fs::create_dir(&folder)?;
-        files::create(
-            &folder.join(CONFIG_FILE),
-            0o644,
-            &(config + &addresses::table(site, name, &layout.address)),
-        )?;
-        keys.store(&folder.join(KEY_FILE))?;
-        write_public(&folder)?;
-    }
-    Ok(())
+/// Seconds since 1970, as a roster spells them.
+pub(crate) fn date(secs: u64) -> String {
+    const LAST: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(secs.min(LAST))).to_string()
+}
+
+pub(crate) fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }

@@ -45,6 +45,13 @@ pub struct PublicKeys {
     pub bls_proof: Aggregate,
 }
 
+impl PublicKeys {
+    /// 32 hexadecimal digits by which people can compare keys.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&crate::statement::digest(&[&self.ed25519[..], &self.bls].concat())[..16])
+    }
+}
+
 impl NodeKeys {
     /// Fresh keys.
     pub fn generate(rng: &mut impl CryptoRng) -> Self {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use ed25519_dalek::VerifyingKey;
+use rand::{CryptoRng, RngExt};
 use serde::{Deserialize, Serialize};
 use vouchtime_wire::{ClockIdentity, Instant, Master, Span};
 
@@ -94,6 +95,16 @@ pub struct Signer {
     pub generation: u16,
 }
 
+impl Signer {
+    /// The first key of a new node.
+    pub fn generate(rng: &mut impl CryptoRng) -> Self {
+        // Locally administered and not a group, so that it cannot collide with a vendor's.
+        let mut identity: [u8; 8] = rng.random();
+        identity[0] = identity[0] & 0xfc | 0x02;
+        Self { clock: ClockIdentity(identity), generation: 1 }
+    }
+}
+
 /// One node's keys, and what they are good for.
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -105,6 +116,10 @@ pub struct Member {
     pub roles: Vec<Role>,
     /// When they are good, in seconds since 1970 on the grandmaster's timescale.
     pub validity: Range<u64>,
+    /// 0 for the node's own keys, and from 1 for those of a board that stands ready to replace it.
+    pub spare: u8,
+    /// The keys are good for nothing. The entry stays, so that they are known if they are used.
+    pub is_revoked: bool,
     pub(crate) keys: PublicKeys,
     /// Decoded on first use, so that a large roster loads quickly.
     ed25519: OnceLock<Option<VerifyingKey>>,
@@ -120,7 +135,8 @@ impl Member {
         validity: Range<u64>,
         keys: PublicKeys,
     ) -> Self {
-        Self { name, signer, roles, validity, keys, ed25519: OnceLock::new(), bls: OnceLock::new() }
+        let (ed25519, bls) = (OnceLock::new(), OnceLock::new());
+        Self { name, signer, roles, validity, spare: 0, is_revoked: false, keys, ed25519, bls }
     }
 
     /// The public keys.

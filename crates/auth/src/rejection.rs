@@ -40,6 +40,7 @@ reasons! {
 
     // The signer may not say this.
     UnknownSigner => "unknown-signer": "A signer is not in the roster.",
+    Revoked => "revoked": "A signer's key has been revoked.",
     WrongRole => "wrong-role": "A signer does not have the role that it speaks in.",
     OutOfDate => "out-of-date": "A signer's key is not valid at the grandmaster's time.",
     RepeatedSigner => "repeated-signer": "A clock is in the chain twice.",

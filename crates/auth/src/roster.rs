@@ -13,7 +13,7 @@ use crate::{AuthorityKey, AuthorityPublicKey, Member, Name, NodeKeys, Signer, bl
 /// The most entries that a roster holds.
 pub const MAX_MEMBERS: usize = 20_000;
 /// The start of the year 10000, which the roster's file cannot spell.
-const END_OF_DATES: u64 = 253_402_300_800;
+pub(crate) const END_OF_DATES: u64 = 253_402_300_800;
 
 /// Random at a site's creation. Every statement binds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,21 +72,47 @@ impl Roster {
         version: u64,
         members: Vec<Member>,
     ) -> Result<Self, RosterError> {
-        let mut roster = Self::index(site, version, authority.public(), members)?;
-        for member in &roster.members {
+        Self::index(site, version, authority.public(), members)?.sign(authority, None)
+    }
+
+    /// The next version, with these entries. Only keys that are new are checked.
+    pub fn amend(
+        &self,
+        authority: &AuthorityKey,
+        members: Vec<Member>,
+    ) -> Result<Self, RosterError> {
+        if authority.public() != self.authority {
+            return Err(RosterError::OtherAuthority(self.authority));
+        }
+        Self::index(self.site, self.version.saturating_add(1), self.authority, members)?
+            .sign(authority, Some(self))
+    }
+
+    fn sign(
+        mut self,
+        authority: &AuthorityKey,
+        before: Option<&Self>,
+    ) -> Result<Self, RosterError> {
+        for member in &self.members {
             let name = || member.name.clone();
+            if member.validity.is_empty() || member.validity.end >= END_OF_DATES {
+                return Err(RosterError::Validity(name()));
+            }
+            if before
+                .and_then(|before| before.get(member.signer))
+                .is_some_and(|known| known.keys == member.keys)
+            {
+                continue;
+            }
             if member.ed25519_key().is_none() {
                 return Err(RosterError::WeakKey(name()));
             }
             if !bls::proof_holds(&member.keys.bls, &member.keys.bls_proof) {
                 return Err(RosterError::NoProof(name()));
             }
-            if member.validity.is_empty() || member.validity.end >= END_OF_DATES {
-                return Err(RosterError::Validity(name()));
-            }
         }
-        roster.signature = authority.sign(&roster.statement());
-        Ok(roster)
+        self.signature = authority.sign(&self.statement());
+        Ok(self)
     }
 
     /// Checks the authority's signature, which stands for its checks of the keys.
@@ -139,12 +165,14 @@ impl Roster {
         self.version.write(&mut out);
         self.authority.0.write(&mut out);
         (self.members.len() as u32).write(&mut out);
-        for member in &self.members {
+        for member in self.by_signer.values().map(|&index| &self.members[index]) {
             (member.name.as_str().len() as u8).write(&mut out);
             out.extend_from_slice(member.name.as_str().as_bytes());
             member.signer.clock.write(&mut out);
             member.signer.generation.write(&mut out);
             member.roles.iter().fold(0, |bits, role| bits | *role as u8).write(&mut out);
+            member.spare.write(&mut out);
+            u8::from(member.is_revoked).write(&mut out);
             member.validity.start.write(&mut out);
             member.validity.end.write(&mut out);
             member.keys.ed25519.write(&mut out);
@@ -164,6 +192,16 @@ impl Roster {
         self.version
     }
 
+    /// Who signed it.
+    pub fn authority(&self) -> AuthorityPublicKey {
+        self.authority
+    }
+
+    /// Whether the two say the same, however their files spell it.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.signature == other.signature
+    }
+
     /// Every entry.
     pub fn members(&self) -> &[Arc<Member>] {
         &self.members
@@ -179,13 +217,12 @@ impl Roster {
         self.find(clock).is_some()
     }
 
-    /// The newest entry with this identity.
+    /// The newest entry with this identity. It is a revoked one only if all are.
     pub fn find(&self, clock: ClockIdentity) -> Option<&Arc<Member>> {
         let key = |generation| Signer { clock, generation };
-        self.by_signer
-            .range(key(0)..=key(u16::MAX))
-            .next_back()
-            .map(|(_, &index)| &self.members[index])
+        let entries =
+            self.by_signer.range(key(0)..=key(u16::MAX)).map(|(_, &index)| &self.members[index]);
+        entries.max_by_key(|member| !member.is_revoked)
     }
 
     /// The entry that holds both public halves of `keys`.

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rand::{CryptoRng, RngExt};
-use vouchtime_wire::ClockIdentity;
 
 use crate::{AuthorityKey, Member, Name, NodeKeys, Role, Roster, RosterError, Signer, SiteId};
 
@@ -30,11 +29,13 @@ impl Site {
         let keys: Vec<Arc<NodeKeys>> =
             nodes.iter().map(|_| NodeKeys::generate(rng).into()).collect();
         let members = nodes.iter().zip(&keys).map(|((name, role), keys)| {
-            // Locally administered and not a group, so that it cannot collide with a vendor's.
-            let mut identity: [u8; 8] = rng.random();
-            identity[0] = identity[0] & 0xfc | 0x02;
-            let signer = Signer { clock: ClockIdentity(identity), generation: 1 };
-            Member::new(name.clone(), signer, vec![*role], validity.clone(), keys.public())
+            Member::new(
+                name.clone(),
+                Signer::generate(rng),
+                vec![*role],
+                validity.clone(),
+                keys.public(),
+            )
         });
         let roster = Roster::issue(&authority, site, 1, members.collect())?.into();
         Ok(Self { authority, roster, keys })

@@ -212,7 +212,11 @@ impl Verifier {
     pub(crate) fn member(&self, signer: Signer, roles: &[Role]) -> Result<&Arc<Member>, Reason> {
         let member = self.roster.get(signer).ok_or(Reason::UnknownSigner)?;
         let in_role = roles.iter().any(|role| member.roles.contains(role));
-        if in_role { Ok(member) } else { Err(Reason::WrongRole) }
+        match (member.is_revoked, in_role) {
+            (true, _) => Err(Reason::Revoked),
+            (_, false) => Err(Reason::WrongRole),
+            _ => Ok(member),
+        }
     }
 
     fn of_this_site<R>(&self, (tag, record): (SiteTag, R)) -> Result<R, Reason> {

@@ -54,6 +54,16 @@ pub(crate) struct Security {
 }
 
 impl Security {
+    pub(crate) fn new(credentials: Credentials, settings: &Settings) -> Arc<Self> {
+        let Credentials { roster, member, keys } = credentials;
+        let verifier =
+            Verifier::new(roster, settings.domain, settings.vlan.map_or(0, |vlan| vlan.id));
+        Arc::new(Self {
+            notary: Notary { scope: verifier.scope(), signer: member.signer, keys },
+            verifier,
+        })
+    }
+
     pub(crate) fn site(&self) -> SiteTag {
         self.notary.scope.site.tag()
     }
@@ -96,14 +106,7 @@ impl Context {
         };
         let attached =
             |port: &crate::PortSettings| Attachment::new(port.mac, Carrier::Forwarding, true);
-        let security = credentials.map(|Credentials { roster, member, keys }| {
-            let verifier =
-                Verifier::new(roster, settings.domain, settings.vlan.map_or(0, |vlan| vlan.id));
-            Arc::new(Security {
-                notary: Notary { scope: verifier.scope(), signer: member.signer, keys },
-                verifier,
-            })
-        });
+        let security = credentials.map(|credentials| Security::new(credentials, &settings));
         Self {
             jobs: Jobs::new(settings.ports.len()),
             attachments: settings.ports.iter().map(attached).collect(),

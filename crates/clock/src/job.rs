@@ -1,9 +1,8 @@
 //! Slow signatures and their checks, which the node hands out so that it never delays a frame.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use vouchtime_auth::{Blame, Bls, NodeKeys, Reason, Rejection};
+use vouchtime_auth::{Blame, Bls, Notary, Reason, Rejection};
 use vouchtime_wire::record::{Aggregate, Chain, Mode, Seal};
 use vouchtime_wire::{Message, Reading, Timestamp, Tlv};
 
@@ -26,7 +25,7 @@ pub struct Job {
 
 #[derive(Debug)]
 enum Work {
-    Sign { keys: Arc<NodeKeys>, statement: Vec<u8>, onto: Option<Aggregate>, draft: Box<Draft> },
+    Sign { statement: Vec<u8>, onto: Option<Aggregate>, draft: Box<Draft> },
     Verify { arrival: Box<Arrival>, vouched: Box<Vouched>, background: bool },
 }
 
@@ -58,6 +57,8 @@ impl Verified {
 /// A Follow_Up that lacks only its aggregate and its seal.
 #[derive(Debug)]
 pub(crate) struct Draft {
+    /// With the key that our record names. The node may change to another while a job is out.
+    pub(crate) notary: Notary,
     pub(crate) message: Message,
     pub(crate) chain: Chain,
     pub(crate) sync_sent: Reading,
@@ -68,27 +69,24 @@ pub(crate) struct Draft {
 impl Draft {
     /// Has our part of the chain signed, and sends it. With Ed25519 the seal is that signature.
     pub(crate) fn sign(self, cx: &mut Context, port: usize, statement: Vec<u8>) {
-        match (&cx.security, self.chain.mode) {
-            (Some(security), Mode::InlineBls) => {
-                cx.jobs.sign(cx.epoch, port, security.notary.keys.clone(), statement, self)
-            }
+        match self.chain.mode {
+            Mode::InlineBls => cx.jobs.sign(cx.epoch, port, statement, self),
             _ => self.seal_and_send(cx, port, [0; 48]),
         }
     }
 
     pub(crate) fn seal_and_send(mut self, cx: &mut Context, port: usize, aggregate: Aggregate) {
-        let Some(security) = &cx.security else { return };
-        self.message.set_record(security.site(), &Chain { aggregate, ..self.chain });
+        self.message.set_record(self.notary.scope.site.tag(), &Chain { aggregate, ..self.chain });
         let seal = Seal {
             egress: cx.port_identity(port),
-            generation: security.notary.signer.generation,
+            generation: self.notary.signer.generation,
             correction: self.message.header.correction,
             sync_sent: Timestamp::floor(self.sync_sent.local),
             error_ns: error_ns(self.sync_sent.error),
             epoch: cx.epoch,
             signature: [0; 64],
         };
-        security.notary.seal(&mut self.message, seal);
+        self.notary.seal(&mut self.message, seal);
         self.message.tlvs.extend(self.sync_proof);
         if self.message.encode().len() <= vouchtime_wire::MAX_MESSAGE_LEN {
             cx.send(port, &self.message, None);
@@ -108,8 +106,9 @@ impl Job {
     /// Does the work.
     pub fn run(self, bls: &dyn Bls) -> JobDone {
         let outcome = match self.work {
-            Work::Sign { keys, statement, onto, draft } => {
-                Outcome::Signed(draft, bls.sign(&keys, &statement, onto.as_ref()))
+            Work::Sign { statement, onto, draft } => {
+                let aggregate = bls.sign(&draft.notary.keys, &statement, onto.as_ref());
+                Outcome::Signed(draft, aggregate)
             }
             Work::Verify { arrival, vouched, .. } => {
                 let checked = &vouched.checked;
@@ -137,18 +136,11 @@ impl Jobs {
 
     /// Queues a signature for a Follow_Up out of `port`. Under overload the Follow_Up is dropped,
     /// and the next node reports it missing.
-    fn sign(
-        &mut self,
-        epoch: u64,
-        port: usize,
-        keys: Arc<NodeKeys>,
-        statement: Vec<u8>,
-        draft: Draft,
-    ) {
+    fn sign(&mut self, epoch: u64, port: usize, statement: Vec<u8>, draft: Draft) {
         if self.signing[port] < PER_PORT {
             self.signing[port] += 1;
             let onto = (!draft.chain.hops.is_empty()).then_some(draft.chain.aggregate);
-            let work = Work::Sign { keys, statement, onto, draft: Box::new(draft) };
+            let work = Work::Sign { statement, onto, draft: Box::new(draft) };
             self.queue.push_back(Job { port, epoch, work });
         }
     }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_wire::{Instant, Local, Reading, Span};
+use vouchtime_wire::{Instant, Local, Master, Reading, Span};
 
 use crate::instance::Instance;
 use crate::{
@@ -95,6 +95,12 @@ impl Node {
             .for_each(|instance| instance.at(now).handle_clock_jump(is_same_oscillator));
     }
 
+    /// Takes a newer roster of the same site, or another of this node's keys, with no gap in
+    /// service. Those of another node or site are ignored, as are any in plain PTP.
+    pub fn handle_credentials(&mut self, now: Reading, credentials: Credentials) {
+        self.main.at(now).handle_credentials(credentials);
+    }
+
     /// Changes [`Settings::steer`].
     pub fn handle_steering(&mut self, now: Reading, steer: bool) {
         self.main.at(now).set_steering(steer);
@@ -162,6 +168,11 @@ impl Node {
     /// What a grandmaster serves at `at`, if it does.
     pub fn served(&self, at: Instant<Local>) -> Option<Served> {
         self.main.served(at)
+    }
+
+    /// The time by which keys are judged at `at`: what it serves, or what probes have proved.
+    pub fn site_time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
+        self.main.site_time(at)
     }
 
     fn instances(&mut self) -> impl Iterator<Item = &mut Instance> {

@@ -157,7 +157,10 @@ impl Port {
         let rejection = match refusal.into() {
             Refusal::Quiet => return,
             Refusal::Blamed(rejection) => rejection,
-            Refusal::Link(reason) => cx.blame_link(self.link.sole_neighbour(), reason),
+            Refusal::Link(reason) => cx.blame_link(
+                self.link.sole_neighbour().or_else(|| self.link.revoked_neighbour(cx)),
+                reason,
+            ),
         };
         cx.reject(self.index, rejection);
     }

@@ -9,8 +9,11 @@ use vouchtime_auth::Role;
 use vouchtime_linux::Link;
 
 use crate::config::Config;
+use crate::confine::confine;
+use crate::enrolment::Reloader;
 use crate::output::Output;
-use crate::{Access, credentials, driver, setup};
+use crate::status::Listeners;
+use crate::{Access, Enrolment, driver, setup};
 
 /// A daemon's arguments.
 #[derive(Debug, Parser)]
@@ -30,8 +33,8 @@ pub struct Arguments {
     json: bool,
 }
 
-/// The whole of a daemon's `main`.
-pub fn main(role: Role) -> ExitCode {
+/// The command line of a role's daemon.
+pub fn command(role: Role) -> clap::Command {
     let (name, about) = match role {
         Role::Grandmaster => ("vouchtime-grandmaster", "Serve signed PTP time"),
         Role::TransparentClock => {
@@ -39,7 +42,12 @@ pub fn main(role: Role) -> ExitCode {
         }
         Role::Slave => ("vouchtime-slave", "Verify signed PTP time, and steer a clock by it"),
     };
-    let matches = Arguments::command().name(name).about(about).get_matches();
+    Arguments::command().name(name).about(about)
+}
+
+/// The whole of a daemon's `main`.
+pub fn main(role: Role) -> ExitCode {
+    let matches = command(role).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     exit(run(role, &arguments).map(|()| ExitCode::SUCCESS))
 }
@@ -65,14 +73,24 @@ pub fn run(role: Role, arguments: &Arguments) -> Result<()> {
     );
     let mut warnings = config.replace_ports(&arguments.interfaces);
     warnings.extend(config.validate()?);
-    let credentials = credentials(&config, Access::Update, &mut warnings)?;
+    // If this fails, each thing that would be kept there says so.
+    let _ = std::fs::create_dir_all(config.state_folder());
+    let enrolment = Enrolment::load(&config, Access::Update, &mut warnings)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let links = Link::watch().await.context("cannot list the interfaces")?;
-        let ready = setup::prepare(&config, credentials, &links.borrow(), &mut warnings)?;
+        let mut ready = setup::prepare(&config, enrolment.clone(), &links.borrow(), &mut warnings)?;
+        let listeners =
+            Listeners::open(&config.state_folder(), config.file.metrics.listen, &mut warnings)
+                .await?;
+        ready.first_lines.push(confine(&config)?);
+
+        // Only now, since a thread keeps the privileges that it was started with.
+        ready.oversight.evidence = setup::evidence(&config, &ready)?;
+        let reloader = Reloader::start(config.paths(), enrolment)?;
         let mut output = Output::start(arguments.json)?;
-        let result = driver::run(ready, links, warnings, &mut output).await;
+        let result = driver::run(ready, links, listeners, reloader, warnings, &mut output).await;
         output.finish();
         result
     })

@@ -31,7 +31,7 @@ const RETRIES: [Duration; 3] =
 const REOPEN: Duration = Duration::from_secs(2);
 
 /// What stops a bridge from forwarding an uncorrected copy of every Sync.
-const BRIDGE_RULE: &str = "sudo nft 'add table bridge vouchtime; \
+pub const BRIDGE_RULE: &str = "sudo nft 'add table bridge vouchtime; \
     add chain bridge vouchtime forward { type filter hook forward priority 0; }; \
     add rule bridge vouchtime forward ether daddr 01:1b:19:00:00:00 drop'";
 
@@ -203,6 +203,10 @@ impl Port {
         Ok(())
     }
 
+    pub(crate) fn timestamps(&self) -> Option<crate::config::Timestamps> {
+        self.open.as_ref().map(|open| open.stamping.into())
+    }
+
     pub(crate) fn stamped(&mut self) {
         self.open.iter_mut().for_each(|open| (open.unstamped, open.has_stamped) = (0, true));
     }
@@ -319,7 +323,7 @@ impl Port {
         let phc = hardware.phc;
         if !clock.hardware().contains(&phc) {
             let device = Phc::open(phc, self.plan.steers_hardware).with_context(|| {
-                format!("cannot open /dev/ptp{phc}, the clock of {name} (`sudo chown \"$USER\" /dev/ptp{phc}` allows it)")
+                format!("cannot open /dev/ptp{phc}, the clock of {name} (`sudo chown {} /dev/ptp{phc}` allows it)", crate::setup::user())
             })?;
             clock
                 .attach(phc, Box::new(device))

@@ -7,14 +7,17 @@ use rand::rngs::{ChaCha20Rng, SysRng};
 use rand::{RngExt, SeedableRng};
 use tokio::net::UdpSocket;
 use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{Credentials, Node};
+use vouchtime_clock::Node;
 use vouchtime_linux::{Clock, Link, Stamping, Transport, process};
 use vouchtime_wire::{ClockIdentity, Instant, MacAddr, Span, Wall};
 
-use crate::Line;
 use crate::config::{Config, Steer};
+use crate::driver::{Oversight, host_date};
+use crate::evidence::Evidence;
 use crate::port::Plan;
+use crate::status::Monitor;
 use crate::steering::Steering;
+use crate::{Enrolment, Line};
 
 /// All that the driver needs.
 pub(crate) struct Ready {
@@ -29,8 +32,10 @@ pub(crate) struct Ready {
     pub(crate) leap_expiry: Option<(Instant<Wall>, String)>,
     /// How often a virtual clock is reported.
     pub(crate) report_interval: Option<Span>,
-    /// Lacks what is steered, which depends on the ports.
-    pub(crate) started: Line,
+    pub(crate) name: Name,
+    pub(crate) oversight: Oversight,
+    /// The first, `started`, lacks what is steered, which depends on the ports.
+    pub(crate) first_lines: Vec<Line>,
 }
 
 /// A generator seeded from the system's random source.
@@ -40,7 +45,7 @@ pub fn system_rng() -> Result<ChaCha20Rng> {
 
 pub(crate) fn prepare(
     config: &Config,
-    credentials: Option<Credentials>,
+    enrolment: Option<Enrolment>,
     links: &[Link],
     warnings: &mut Vec<String>,
 ) -> Result<Ready> {
@@ -75,6 +80,8 @@ pub(crate) fn prepare(
         port.address.or(link.map(|link| link.interface.mac)).unwrap_or(MacAddr(2, a, b, c, d, e))
     };
     let macs: Vec<MacAddr> = ports.iter().map(mac).collect();
+    let credentials =
+        enrolment.as_ref().map(|enrolment| enrolment.credentials(host_date(clock.now())));
     let member = credentials.as_ref().map(|credentials| &credentials.member);
     let name = member
         .map_or_else(|| Name::from(ClockIdentity::from(macs[0])), |member| member.name.clone());
@@ -92,10 +99,13 @@ pub(crate) fn prepare(
     };
     let second_network = config.own_address(&settings.name)?.map(listen).transpose()?;
 
+    let (name, labels) = (settings.name.clone(), labels(&ports));
+    let monitor = Monitor::new(&settings, config.file.security.mode, &labels);
+    let oversight = Oversight::new(monitor, enrolment.zip(credentials.clone()));
     let started = Line::Started {
-        name: settings.name.clone(),
+        name: name.clone(),
         role,
-        ports: ports.iter().map(|port| port.label.clone()).collect(),
+        ports: labels,
         mode: config.file.security.mode,
         policy: settings.policy,
         steer: String::new(),
@@ -112,8 +122,27 @@ pub(crate) fn prepare(
         second_network,
         leap_expiry,
         report_interval,
-        started,
+        name,
+        oversight,
+        first_lines: vec![started],
     })
+}
+
+fn labels(ports: &[Plan]) -> Vec<String> {
+    ports.iter().map(|port| port.label.clone()).collect()
+}
+
+/// Starts the store of evidence, unless it is switched off.
+pub(crate) fn evidence(config: &Config, ready: &Ready) -> std::io::Result<Option<Evidence>> {
+    let limit = config.file.evidence.max_megabytes.0 as u64 * 1_000_000;
+    let start =
+        || Evidence::start(config.state_folder(), limit, ready.name.clone(), &labels(&ready.ports));
+    (limit > 0).then(start).transpose()
+}
+
+/// Who runs this, for a command that mends a permission.
+pub(crate) fn user() -> String {
+    process::user_name().unwrap_or("\"$USER\"".into())
 }
 
 /// The command that gives this program all that its role can need.

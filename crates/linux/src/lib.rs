@@ -7,6 +7,7 @@ pub mod lab;
 mod nic;
 pub mod process;
 mod refclock;
+pub mod sandbox;
 mod socket;
 #[allow(unsafe_code)]
 mod sys;
@@ -15,7 +16,7 @@ mod watch;
 pub use clock::{Break, Clock, Cross, HardwareClock, Phc, Reach, set_tai_offset};
 pub use host::HostReading;
 pub use interface::Interface;
-pub use nic::HardwareStamping;
+pub use nic::{HardwareStamping, has_software_transmit_stamps};
 pub use refclock::feed_chrony;
 pub use socket::{
     Received, Receiver, Sender, SocketOptions, Stamp, Stamping, Transport, datagram_socket,

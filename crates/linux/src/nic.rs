@@ -58,6 +58,12 @@ impl HardwareStamping {
     }
 }
 
+/// Whether the interface's driver says that it stamps the frames that it sends.
+pub fn has_software_transmit_stamps(interface: &str) -> bool {
+    sys::stamping_abilities(interface)
+        .is_ok_and(|info| info.timestamping & libc::SOF_TIMESTAMPING_TX_SOFTWARE != 0)
+}
+
 /// Stamping every frame comes last: hardware with one timestamp register then misses ours.
 fn filters(offered: u32, transport: Transport) -> Vec<u32> {
     let narrow = match transport {

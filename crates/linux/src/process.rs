@@ -1,10 +1,13 @@
 //! What this process may do, and what else runs on the host.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use caps::{CapSet, Capability};
 use nix::fcntl::{Flock, FlockArg};
+use nix::unistd::{Group, User, geteuid};
 
 use crate::sys;
 
@@ -52,19 +55,45 @@ pub struct SteeringClaim(#[expect(dead_code, reason = "it is only held")] Option
 impl SteeringClaim {
     /// None if another slave has it. Where there can be no lock file, nobody can have it.
     pub fn take() -> Option<Self> {
-        let mut options = File::options();
-        options.read(true).mode(0o644).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        // Another user's file can be locked, but not created again.
-        match options
-            .open(STEERING_LOCK)
-            .or_else(|_| options.write(true).create(true).open(STEERING_LOCK))
-        {
+        match open_steering_lock() {
             Ok(file) => {
                 Flock::lock(file, FlockArg::LockExclusiveNonblock).ok().map(|lock| Self(Some(lock)))
             }
             Err(_) => Some(Self(None)),
         }
     }
+}
+
+/// Makes sure that there is a file for a [`SteeringClaim`], and returns it if so.
+pub fn steering_lock() -> Option<&'static Path> {
+    open_steering_lock().ok().map(|_| Path::new(STEERING_LOCK))
+}
+
+fn open_steering_lock() -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).mode(0o644).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    // Another user's file can be locked, but not created again.
+    options.open(STEERING_LOCK).or_else(|_| options.write(true).create(true).open(STEERING_LOCK))
+}
+
+/// The name of the user that the process runs as.
+pub fn user_name() -> Option<String> {
+    name_of_user(geteuid().into())
+}
+
+/// The name of a user.
+pub fn name_of_user(id: u32) -> Option<String> {
+    Some(User::from_uid(id.into()).ok()??.name)
+}
+
+/// The name of a group.
+pub fn name_of_group(id: u32) -> Option<String> {
+    Some(Group::from_gid(id.into()).ok()??.name)
+}
+
+/// Whether this host has such a user.
+pub fn has_user(name: &str) -> bool {
+    User::from_name(name).is_ok_and(|user| user.is_some())
 }
 
 /// Makes the calling thread give way to all ordinary work.

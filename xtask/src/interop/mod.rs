@@ -1,9 +1,11 @@
 //! Our daemons against other people's programs. A tool that is missing is a failure.
 
 mod chrony;
+mod dissector;
 mod kernel;
 mod linuxptp;
 mod mixed;
+mod operations;
 mod wireshark;
 
 use std::path::Path;
@@ -27,8 +29,11 @@ type Check = fn() -> Result<String>;
 type Case = (String, Box<dyn Fn() -> Result<String>>);
 
 fn cases() -> Vec<Case> {
-    let named: [(&str, Check); 14] = [
+    let named: [(&str, Check); 17] = [
         ("end-to-end", mixed::signed_time_joins_two_unmodified_devices),
+        ("dissector", dissector::shows_every_record),
+        ("prometheus", operations::prometheus_scrapes_and_alerts),
+        ("package", operations::the_package_is_accepted),
         ("foreign-switch", mixed::a_foreign_switch_is_allowed_or_named),
         ("authentication-openssl", mixed::the_authentication_tlv_is_what_openssl_computes),
         ("tshark-demo", wireshark::decodes_the_demo),
@@ -63,7 +68,7 @@ fn cases() -> Vec<Case> {
 
 /// Runs every case whose name contains `filter`, each as a process with a network of its own.
 pub(crate) fn run(filter: &str) -> Result<()> {
-    succeed(&mut cargo("build --quiet --locked --bin vouchtime"))?;
+    succeed(&mut cargo("build --quiet --locked --bins"))?;
     let names: Vec<String> =
         cases().into_iter().map(|(name, _)| name).filter(|name| name.contains(filter)).collect();
     ensure!(!names.is_empty(), "no case has {filter:?} in its name");

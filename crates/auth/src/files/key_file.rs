@@ -11,12 +11,12 @@ use zeroize::Zeroizing;
 
 use super::{FileError, FormatV1, create, hex_array, parse, read_text};
 use crate::keys::Seed;
-use crate::{AuthorityKey, AuthorityPublicKey, NodeKeys};
+use crate::{AuthorityPublicKey, NodeKeys};
 
 const LIMIT: usize = 4096;
 
 #[derive(Deserialize)]
-struct Secret(#[serde(with = "hex_array")] [u8; 32]);
+pub(super) struct Secret(#[serde(with = "hex_array")] pub(super) [u8; 32]);
 
 impl Drop for Secret {
     fn drop(&mut self) {
@@ -34,14 +34,6 @@ struct NodeFile {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct AuthorityFile {
-    #[serde(rename = "format")]
-    _format: FormatV1,
-    authority_secret: Secret,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PinFile {
     #[serde(rename = "format")]
@@ -53,7 +45,7 @@ pub(super) fn holds_secrets(text: &str) -> bool {
     ["ed25519-secret", "bls-secret", "authority-secret"].iter().any(|key| text.contains(key))
 }
 
-fn load<T: DeserializeOwned>(path: &Path, expected: &str) -> Result<T, FileError> {
+pub(super) fn load<T: DeserializeOwned>(path: &Path, expected: &str) -> Result<T, FileError> {
     parse(&Zeroizing::new(read_text(path, LIMIT)?)).map_err(|error| match error {
         // The parser's own message can quote the file.
         FileError::Syntax { line, .. } => FileError::Syntax { line, message: expected.into() },
@@ -61,13 +53,13 @@ fn load<T: DeserializeOwned>(path: &Path, expected: &str) -> Result<T, FileError
     })
 }
 
-fn store(path: &Path, what: &str, secrets: &[(&str, Seed)]) -> io::Result<()> {
+pub(super) fn text(what: &str, secrets: &[(&str, Seed)]) -> Zeroizing<String> {
     let mut text = Zeroizing::new(String::with_capacity(LIMIT));
     text.extend(["# ", what, "\nformat = 1\n"]);
     for (key, secret) in secrets {
         text.extend([key, " = \"", &Zeroizing::new(hex::encode(secret)), "\"\n"]);
     }
-    create(path, 0o600, &text)
+    text
 }
 
 impl NodeKeys {
@@ -87,23 +79,11 @@ impl NodeKeys {
             ("ed25519-secret", self.ed25519.to_bytes().into()),
             ("bls-secret", self.bls.to_bytes().into()),
         ];
-        store(path, "A vouchtime node's secret keys. They belong on that node alone.", &secrets)
-    }
-}
-
-impl AuthorityKey {
-    /// Reads a key file.
-    pub fn load(path: &Path) -> Result<Self, FileError> {
-        let expected = "expected an authority's key file: format = 1, then authority-secret of \
-                        64 hexadecimal digits";
-        let file: AuthorityFile = load(path, expected)?;
-        Ok(Self(SigningKey::from_bytes(&file.authority_secret.0)))
-    }
-
-    /// Writes a new key file. Fails if the path exists.
-    pub fn store(&self, path: &Path) -> io::Result<()> {
-        let secrets = [("authority-secret", self.0.to_bytes().into())];
-        store(path, "A vouchtime site authority's secret key. Keep it offline.", &secrets)
+        create(
+            path,
+            0o600,
+            &text("A vouchtime node's secret keys. They belong on that node alone.", &secrets),
+        )
     }
 }
 

@@ -1,18 +1,20 @@
 //! Keys and rosters as files, and what every vouchtime file has in common.
 
+mod atomic;
+mod authority_file;
 mod key_file;
 mod quantity;
 mod roster_file;
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use self::atomic::{create, folder_of, replace};
 pub use self::quantity::{Length, Rate, SECOND, Wander, Whole};
 use crate::RosterError;
 
@@ -31,6 +33,12 @@ pub enum FileError {
         /// What was expected.
         message: String,
     },
+    /// It is encrypted, and no passphrase was given.
+    #[error("it is encrypted, and needs its passphrase")]
+    NeedsPassphrase,
+    /// It is encrypted, and does not open.
+    #[error("the passphrase is wrong, or the file is damaged")]
+    WrongPassphrase,
     /// It is a roster, but not one to believe.
     #[error(transparent)]
     Roster(#[from] RosterError),
@@ -76,13 +84,6 @@ pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
         text.remove(0);
     }
     Ok(text)
-}
-
-/// Writes and syncs a file that must not exist yet. It has `mode` from its first moment.
-pub fn create(path: &Path, mode: u32, text: &str) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()
 }
 
 /// Parses TOML that a person wrote. An error shows its line and points at the mistake.

@@ -33,6 +33,10 @@ struct Entry {
     clock_identity: Identity,
     generation: u16,
     roles: Vec<Role>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    spare: u8,
+    #[serde(default, skip_serializing_if = "is_default")]
+    revoked: bool,
     valid_from: Date,
     valid_until: Date,
     #[serde(with = "hex_array")]
@@ -41,6 +45,10 @@ struct Entry {
     bls: [u8; 96],
     #[serde(with = "hex_array")]
     bls_proof: [u8; 48],
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,17 +70,19 @@ impl From<Identity> for String {
 
 /// Seconds since 1970.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "toml::Value", into = "String")]
 struct Date(u64);
 
-impl TryFrom<String> for Date {
+impl TryFrom<toml::Value> for Date {
     type Error = &'static str;
-    fn try_from(text: String) -> Result<Self, Self::Error> {
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_ascii_uppercase);
         let since = humantime::parse_rfc3339_weak(&text)
             .ok()
             .and_then(|t| t.duration_since(UNIX_EPOCH).ok());
         since
             .map(|since| Self(since.as_secs()))
+            .filter(|date| date.0 < crate::roster::END_OF_DATES)
             .ok_or("expected a date such as \"2031-01-31T00:00:00Z\"")
     }
 }
@@ -88,7 +98,10 @@ impl From<Entry> for Member {
         let Entry { name, generation, roles, ed25519, bls, bls_proof, .. } = entry;
         let signer = Signer { clock: entry.clock_identity.0, generation };
         let validity = entry.valid_from.0..entry.valid_until.0;
-        Self::new(name, signer, roles, validity, PublicKeys { ed25519, bls, bls_proof })
+        let mut member =
+            Self::new(name, signer, roles, validity, PublicKeys { ed25519, bls, bls_proof });
+        (member.spare, member.is_revoked) = (entry.spare, entry.revoked);
+        member
     }
 }
 
@@ -100,6 +113,8 @@ impl From<&Member> for Entry {
             clock_identity: Identity(member.signer.clock),
             generation: member.signer.generation,
             roles: member.roles.clone(),
+            spare: member.spare,
+            revoked: member.is_revoked,
             valid_from: Date(member.validity.start),
             valid_until: Date(member.validity.end),
             ed25519,
@@ -109,10 +124,23 @@ impl From<&Member> for Entry {
     }
 }
 
+impl RosterFile {
+    fn open(self) -> Result<Roster, FileError> {
+        let members = self.node.into_iter().map(Member::from).collect();
+        Ok(Roster::open(self.site, self.version, self.authority, members, self.signature)?)
+    }
+}
+
 impl Roster {
     /// Reads a roster file, which `pinned` must have signed.
     pub fn load(path: &Path, pinned: AuthorityPublicKey) -> Result<Self, FileError> {
         Self::from_toml(&read_text(path, LIMIT)?, pinned)
+    }
+
+    /// Reads a roster file that the authority named in it has signed. Anyone can make one, so show
+    /// [`Self::authority`] to the user.
+    pub fn load_unpinned(path: &Path) -> Result<Self, FileError> {
+        parse::<RosterFile>(&read_text(path, LIMIT)?)?.open()
     }
 
     /// Reads a roster, which `pinned` must have signed.
@@ -121,8 +149,7 @@ impl Roster {
         if file.authority != pinned {
             return Err(RosterError::OtherAuthority(file.authority).into());
         }
-        let members = file.node.into_iter().map(Member::from).collect();
-        Ok(Self::open(file.site, file.version, pinned, members, file.signature)?)
+        file.open()
     }
 
     /// The text of a roster file.

@@ -18,6 +18,9 @@ fn a_roster_is_signed_for_its_content_not_its_spelling() {
         .replace("020202.0202.020202", "02:02:02:02:02:02:02:02")
         .replace("\"grandmaster\"", "'Grandmaster'");
     assert_eq!(Roster::from_toml(respelled.trim_end(), pinned).unwrap().to_toml(), ROSTER);
+    let mut parts: Vec<&str> = ROSTER.split("[[node]]").collect();
+    parts.swap(1, 3);
+    assert!(Roster::from_toml(&parts.join("[[node]]"), pinned).is_ok());
 }
 
 #[test]
@@ -32,6 +35,8 @@ fn an_edited_roster_or_another_authority_is_refused() {
         ("generation = 1", "generation = 2"),
         ("020202.0202", "020202.0203"),
         ("site = \"7", "site = \"8"),
+        ("generation = 1", "generation = 1\nspare = 1"),
+        ("generation = 1", "generation = 1\nrevoked = true"),
     ];
     for (from, to) in edits {
         let result = Roster::from_toml(&ROSTER.replace(from, to), pinned);
@@ -78,8 +83,8 @@ fn keys_are_stored_privately_and_never_overwritten() {
     assert!(NodeKeys::generate(&mut rng(2)).store(&node).is_err());
     assert_eq!(NodeKeys::load(&node).unwrap().public(), keys.public());
     let key = AuthorityKey::generate(&mut rng(3));
-    key.store(&authority).unwrap();
-    assert_eq!(AuthorityKey::load(&authority).unwrap().public(), key.public());
+    files::create(&authority, 0o600, &key.to_toml(None, &mut rng(4)).unwrap()).unwrap();
+    assert_eq!(AuthorityKey::load(&authority, None).unwrap().public(), key.public());
     for path in [node, authority] {
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
     }
@@ -102,4 +107,62 @@ fn a_name_cannot_hold_markup_paths_or_control_characters() {
     for text in ["", "..", "-i", "a/b", "<b>", "a\"b", "a\u{1b}[2J", "a b", &"a".repeat(64)] {
         assert!(text.parse::<Name>().is_err(), "{text:?}");
     }
+}
+
+#[test]
+fn an_encrypted_authority_opens_with_its_passphrase_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, key) = (dir.path().join("authority.key"), AuthorityKey::generate(&mut rng(3)));
+    let [clear, text] = [None, Some("correct horse")]
+        .map(|passphrase| key.to_toml(passphrase, &mut rng(4)).unwrap());
+    assert!(!text.contains(&clear.split('"').nth(1).unwrap()[..8]));
+    fs::write(&path, &*text).unwrap();
+    assert_eq!(AuthorityKey::load(&path, Some("correct horse")).unwrap().public(), key.public());
+    assert!(matches!(
+        AuthorityKey::load(&path, Some("correct horsE")),
+        Err(FileError::WrongPassphrase)
+    ));
+    assert!(matches!(AuthorityKey::load(&path, None), Err(FileError::NeedsPassphrase)));
+    fs::write(&path, text.replace("65536", "999999999999")).unwrap();
+    assert!(matches!(
+        AuthorityKey::load(&path, Some("correct horse")),
+        Err(FileError::Syntax { .. })
+    ));
+}
+
+#[test]
+fn a_request_holds_only_for_the_name_and_role_that_were_signed() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, keys) = (dir.path().join("request.toml"), NodeKeys::generate(&mut rng(1)));
+    let text = Request::new(name("pmu2"), Role::Slave, &keys).to_toml();
+    let load = |text: &str| {
+        fs::write(&path, text).map(|()| Request::load(&path).map(|request| request.keys())).unwrap()
+    };
+    assert_eq!(load(&text).unwrap(), keys.public());
+    for (from, to) in [("pmu2", "pmu3"), ("\"slave\"", "\"grandmaster\"")] {
+        assert!(load(&text.replace(from, to)).unwrap_err().to_string().contains("does not hold"));
+    }
+}
+
+#[test]
+fn an_amendment_checks_keys_that_are_new_and_needs_the_same_authority() {
+    let site = Fixture::new(1);
+    let roster = site.verifier.roster();
+    let mut members = Vec::from_iter(roster.members().iter().map(|member| Member::clone(member)));
+    assert_eq!(
+        roster.amend(&site.authority, members.clone()).unwrap().version(),
+        roster.version() + 1
+    );
+    assert!(matches!(
+        roster.amend(&AuthorityKey::generate(&mut rng(9)), members.clone()),
+        Err(RosterError::OtherAuthority(_))
+    ));
+    let unproven =
+        PublicKeys { bls_proof: members[1].keys().bls_proof, ..members[0].keys().clone() };
+    members[0] =
+        Member::new(name("gm"), members[0].signer, vec![Role::Grandmaster], 0..1, unproven);
+    assert_eq!(
+        roster.amend(&site.authority, members).unwrap_err(),
+        RosterError::NoProof(name("gm"))
+    );
 }

@@ -139,6 +139,10 @@ impl Grandmaster {
         }
     }
 
+    pub(crate) fn recertify(&mut self, cx: &mut Context) {
+        self.server.iter_mut().for_each(|server| server.recertify(cx));
+    }
+
     fn ports_in(&self, state: PortState) -> Vec<usize> {
         (0..self.seats.len()).filter(|&port| self.seats[port].state == state).collect()
     }

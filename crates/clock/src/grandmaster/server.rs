@@ -1,7 +1,7 @@
 //! One unbroken time on offer: its sessions, and the messages that carry it. It is two-step.
 
 use rand::RngExt;
-use vouchtime_auth::{Reason, SignedSync};
+use vouchtime_auth::{Notary, Reason, SignedSync};
 use vouchtime_wire::record::{
     Chain, Ingress, Origin, PROBE_LEN, ProbeReply, ProbeRequest, SyncId, Witness,
 };
@@ -31,7 +31,7 @@ const PROBE_TIME: Span = Span::millis(100);
 pub(crate) struct SentSync {
     sequence: u16,
     timescale: u64,
-    signed: Option<SignedSync>,
+    signed: Option<(SignedSync, Notary)>,
     proof: Option<Tlv>,
 }
 
@@ -100,6 +100,24 @@ impl Server {
         }
     }
 
+    /// Starts a session that names the new roster and key: at once, if the old key is good no more.
+    pub(super) fn recertify(&mut self, cx: &mut Context) {
+        let (Some(security), Some(session)) = (&cx.security, &self.session) else { return };
+        let (roster, time) = (security.verifier.roster(), self.timescale.at(cx.local()));
+        let may_go_on = roster
+            .get(session.notary.signer)
+            .is_some_and(|own| !own.is_revoked && own.in_date(time));
+        self.next_session = None;
+        if may_go_on {
+            self.renewal_due = cx.local();
+        } else {
+            let session = Session::open(cx, self.timescale.id);
+            self.begin_session(cx, session);
+            (self.announce_due, self.sync_due) =
+                (cx.local(), self.sync_due.max(cx.local() + PROBE_TIME));
+        }
+    }
+
     fn begin_session(&mut self, cx: &mut Context, session: Option<Session>) {
         self.session = session;
         self.renewal_due = cx.local() + cx.settings.session_lifetime;
@@ -127,7 +145,7 @@ impl Server {
             let sent = SentSync {
                 sequence: sync.header.sequence,
                 timescale: self.timescale.id,
-                signed: *signed,
+                signed: signed.zip(self.session.as_ref().map(|session| session.notary.clone())),
                 proof: cx.proof_left_out(port, sync),
             };
             cx.send(port, &cx.sync_for(port, sync), Some(Purpose::Sync(Box::new(sent))));
@@ -153,19 +171,19 @@ impl Server {
         let mut message = cx.message(port, sync.sequence, Body::FollowUp(origin_time));
         (message.header.correction, message.header.log_interval) =
             (Correction::from(fraction), cx.settings.log_sync_interval);
-        let (Some(security), Some(signed)) = (&cx.security, sync.signed) else {
+        let (Some(security), Some((signed, notary))) = (&cx.security, sync.signed.clone()) else {
             return cx.send(port, &message, None);
         };
         let origin = Origin {
-            generation: security.notary.signer.generation,
+            generation: notary.signer.generation,
             session: signed.session,
             counter: signed.counter,
             correction: message.header.correction,
         };
         let Some(mode) = cx.settings.mode.inline() else {
-            let Origin { generation, session, counter, correction } = origin;
+            let Origin { session, counter, correction, .. } = origin;
             let witness = Witness {
-                generation,
+                generation: security.notary.signer.generation,
                 sync: SyncId { source: message.header.source, sequence: sync.sequence },
                 origin_time,
                 correction,
@@ -182,8 +200,8 @@ impl Server {
             return Publisher::publish(cx, port, witness);
         };
         let chain = Chain::new(mode, origin);
-        let (statement, _) = signed.origin_statement(&security.notary.scope, &chain, origin_time);
-        Draft { message, chain, sync_sent: sent, sync_proof: sync.proof.clone() }
+        let (statement, _) = signed.origin_statement(&notary.scope, &chain, origin_time);
+        Draft { notary, message, chain, sync_sent: sent, sync_proof: sync.proof.clone() }
             .sign(cx, port, statement);
     }
 

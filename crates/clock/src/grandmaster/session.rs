@@ -1,6 +1,6 @@
 //! A grandmaster's session key with its counters, and the messages that it signs.
 
-use vouchtime_auth::{SessionKey, SignedSync};
+use vouchtime_auth::{Notary, SessionKey, SignedSync};
 use vouchtime_wire::record::{AnnounceProof, ProbeReply, SiteTag, SyncProof};
 use vouchtime_wire::{Message, Span};
 
@@ -8,6 +8,8 @@ use crate::context::Context;
 
 pub(super) struct Session {
     site: SiteTag,
+    /// With the long-term key that certified it, which must also sign its Follow_Ups.
+    pub(super) notary: Notary,
     pub(super) key: SessionKey,
     /// The counters of the last messages that have left.
     pub(super) syncs: u64,
@@ -23,7 +25,13 @@ impl Session {
             security.verifier.roster().version(),
             &mut cx.rng,
         );
-        Some(Self { site: security.site(), key, syncs: 0, announces: 0 })
+        Some(Self {
+            site: security.site(),
+            notary: security.notary.clone(),
+            key,
+            syncs: 0,
+            announces: 0,
+        })
     }
 
     /// Signs the Sync that will be next, ahead of time.

@@ -4,13 +4,15 @@ mod datagrams;
 mod frames;
 mod management;
 
+use std::sync::Arc;
+
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Reason, Role};
-use vouchtime_wire::{Instant, Local, Reading};
+use vouchtime_wire::{Instant, Local, Master, Reading};
 
 use crate::budget::Budget;
-use crate::context::{Context, Purpose};
+use crate::context::{Context, Purpose, Security};
 use crate::grandmaster::{Grandmaster, Reference};
 use crate::job::Outcome;
 use crate::port::{PROBES, Port};
@@ -159,6 +161,28 @@ impl Instance {
             Duty::Transparent(clock) => **clock = TransparentClock::new(cx),
             Duty::Slave(slave) => slave.forget_clock(cx, is_same_oscillator),
         }
+    }
+
+    pub(crate) fn handle_credentials(&mut self, credentials: Credentials) {
+        let cx = &mut self.cx;
+        let security = Security::new(credentials, &cx.settings);
+        let is_ours = |own: &Arc<Security>| {
+            own.notary.scope == security.notary.scope && security.notary.signer.clock == cx.identity
+        };
+        if !cx.security.as_ref().is_some_and(is_ours) {
+            return;
+        }
+        self.directory.recertify(&security.verifier);
+        self.ports.iter_mut().for_each(|port| port.link.recertify(security.verifier.roster()));
+        cx.security = Some(security);
+        if let Duty::Grandmaster(grandmaster) = &mut self.duty {
+            grandmaster.recertify(cx);
+        }
+        self.review();
+    }
+
+    pub(crate) fn site_time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
+        self.served(at).map(|served| served.time).or_else(|| self.directory.time(at))
     }
 
     pub(crate) fn set_steering(&mut self, steer: bool) {

@@ -10,7 +10,7 @@ mod responder;
 use std::collections::VecDeque;
 
 use rand::RngExt;
-use vouchtime_auth::{Name, Reason};
+use vouchtime_auth::{Name, Reason, Roster};
 use vouchtime_wire::record::{Challenge, Seal};
 use vouchtime_wire::{
     Body, Instant, Local, MacAddr, Message, PortIdentity, Reading, Span, Timestamp,
@@ -84,6 +84,14 @@ impl Link {
             } else {
                 self.interval
             }
+    }
+
+    /// Forgets the neighbours whose keys a new roster has taken away.
+    pub(crate) fn recertify(&mut self, roster: &Roster) {
+        self.neighbours.retain_mut(|neighbour| {
+            let member = roster.get(neighbour.member.signer).filter(|member| !member.is_revoked);
+            member.map(|member| neighbour.member = member.clone()).is_some()
+        });
     }
 
     /// Measures again soon, because someone whom we do not know seems to be there.
@@ -273,6 +281,13 @@ impl Link {
     pub(crate) fn has_only_a_stranger(&self, cx: &Context) -> bool {
         !self.has_neighbour()
             && self.plain.as_ref().is_some_and(|plain| cx.is_stranger(plain.port.clock))
+    }
+
+    /// Who answers peer delay here, if all of its keys are revoked and nobody else does.
+    pub(crate) fn revoked_neighbour(&self, cx: &Context) -> Option<Name> {
+        let roster = cx.security.as_ref()?.verifier.roster();
+        let member = roster.find(self.plain.as_ref()?.port.clock)?;
+        (member.is_revoked && !self.has_neighbour()).then(|| member.name.clone())
     }
 
     pub(crate) fn has_neighbour(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The grandmasters that a node has heard, and the two messages that tell of them.
 
-use vouchtime_auth::{Blame, Reason, Rejection, SignedSync, VerifiedSession};
+use vouchtime_auth::{Blame, Reason, Rejection, SignedSync, VerifiedSession, Verifier};
 use vouchtime_wire::record::{self, AnnounceProof, ProbeReply, SessionId, Witness};
 use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Message, PortIdentity, Reading, Span};
 
@@ -33,6 +33,16 @@ impl Directory {
     /// What probes have proved was against the old clock. Every session must answer again.
     pub(crate) fn forget_clock(&mut self) {
         self.sources.iter_mut().for_each(Source::forget_clock);
+    }
+
+    /// Judges every session again, by a new roster.
+    pub(crate) fn recertify(&mut self, verifier: &Verifier) {
+        self.sources.iter_mut().for_each(|source| source.recertify(verifier));
+    }
+
+    /// Roughly the time of the grandmaster that last answered a probe.
+    pub(crate) fn time(&self, at: Instant<Local>) -> Option<Instant<Master>> {
+        self.sources.iter().max_by_key(|source| source.last_confirmed())?.time(at)
     }
 
     pub(crate) fn plain_announce(&mut self, port: usize, message: &Message, now: Instant<Local>) {

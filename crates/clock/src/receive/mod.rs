@@ -139,6 +139,9 @@ fn check_sync(
     }
     let has_plain_link = allows_unsigned && port.link.plain_delay(now).is_ok();
     if !port.link.has_neighbour() && !has_plain_link {
+        if port.link.revoked_neighbour(cx).is_some() {
+            return Err(Reason::Revoked.into());
+        }
         // Without one the Follow_Up cannot pass, and a forwarded Sync would alarm the next node.
         port.link.hurry();
         return Err(port.patience.refuse(Reason::NoPeerDelay, NEIGHBOUR_GRACE, now));

@@ -1,6 +1,6 @@
 //! One grandmaster: its sessions, and what probes have proved of its time.
 
-use vouchtime_auth::{Blame, Name, Reason, Rejection, VerifiedSession};
+use vouchtime_auth::{Blame, Name, Reason, Rejection, VerifiedSession, Verifier};
 use vouchtime_wire::record::{ProbeReply, SessionId};
 use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Reading, Span};
 
@@ -39,6 +39,13 @@ impl Source {
     pub(super) fn forget_clock(&mut self) {
         self.proven = None;
         self.prober.forget_clock();
+    }
+
+    pub(super) fn recertify(&mut self, verifier: &Verifier) {
+        self.sessions.retain_mut(|session| {
+            let verified = verifier.session(self.clock, *session.verified.record());
+            verified.map(|verified| session.verified = verified).is_ok()
+        });
     }
 
     pub(super) fn session(&self, id: SessionId) -> Option<&Session> {

@@ -317,6 +317,7 @@ fn why_never(cx: &Context, port: PortIdentity, grandmaster: ClockIdentity) -> Op
     let role = if port.clock == grandmaster { Role::Grandmaster } else { Role::TransparentClock };
     let reason = match cx.security.as_ref()?.verifier.roster().find(port.clock) {
         None => Reason::UnknownSigner,
+        Some(member) if member.is_revoked => Reason::Revoked,
         Some(member) if !member.roles.contains(&role) => Reason::WrongRole,
         Some(_) => return None,
     };

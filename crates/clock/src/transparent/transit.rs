@@ -266,7 +266,13 @@ impl Due {
         {
             message.tlvs.retain(Tlv::is_record);
         }
-        Draft { message, chain, sync_sent: self.sent, sync_proof: self.sync_proof.clone() }
-            .sign(cx, self.port, statement);
+        Draft {
+            notary: security.notary.clone(),
+            message,
+            chain,
+            sync_sent: self.sent,
+            sync_proof: self.sync_proof.clone(),
+        }
+        .sign(cx, self.port, statement);
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander};
+use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_auth::{Name, Role};
 use vouchtime_clock::Policy;
 
@@ -32,6 +32,10 @@ pub(crate) struct File {
     pub(crate) security: Security,
     #[serde(default)]
     pub(crate) clock: Clock,
+    #[serde(default)]
+    pub(crate) metrics: Metrics,
+    #[serde(default)]
+    pub(crate) evidence: Evidence,
     #[serde(default)]
     pub(crate) addresses: BTreeMap<Name, Address>,
 }
@@ -105,4 +109,22 @@ pub(crate) struct Virtual {
     pub(crate) offset: Length<{ -50 * YEAR }, { 50 * YEAR }>,
     pub(crate) drift: Rate<-500_000, 500_000>,
     pub(crate) report_interval: Option<Length<{ SECOND / 100 }, YEAR>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Metrics {
+    pub(crate) listen: Option<SocketAddr>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Evidence {
+    pub(crate) max_megabytes: Whole<0, 10_000>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self { max_megabytes: Whole(16) }
+    }
 }

@@ -25,7 +25,11 @@ pub const KEY_FILE: &str = "node.key";
 pub const ROSTER_FILE: &str = "roster.toml";
 /// The default name of its authority's public key.
 pub const AUTHORITY_FILE: &str = "authority.pub";
-const STATE_FILE: &str = "state.toml";
+/// Where a package's daemon has its configuration.
+pub const SYSTEM_CONFIG: &str = "/etc/vouchtime/node.toml";
+/// What a daemon of a configuration under the first writes goes under the second.
+const SYSTEM_FOLDERS: [&str; 2] = ["/etc/vouchtime", "/var/lib/vouchtime"];
+const STATE_FOLDER: &str = "state";
 
 /// A configuration whose every key and value is known.
 #[derive(Debug)]
@@ -40,6 +44,7 @@ pub(crate) struct Paths {
     pub(crate) key: PathBuf,
     pub(crate) roster: PathBuf,
     pub(crate) authority: PathBuf,
+    /// A folder.
     pub(crate) state: PathBuf,
 }
 
@@ -78,13 +83,14 @@ impl Config {
     pub fn is_template(&self) -> bool {
         let Paths { key, roster, authority, .. } = self.paths();
         self.file.security.mode != Mode::Off
-            && ![key, roster, authority].iter().any(|path| path.exists())
+            && ![roster, authority].iter().any(|path| path.exists())
+            && crate::key_files(&key).is_empty()
     }
 
     /// Puts `interfaces`, if any, in place of the ports. One that is configured keeps its settings,
     /// and ports that all have peers on one interface move to the one that is given.
     /// Returns a warning for each pin that is lost.
-    pub(crate) fn replace_ports(&mut self, interfaces: &[String]) -> Vec<String> {
+    pub fn replace_ports(&mut self, interfaces: &[String]) -> Vec<String> {
         if interfaces.is_empty() {
             return Vec::new();
         }
@@ -118,13 +124,23 @@ impl Config {
         self.folder.join(given.as_deref().unwrap_or(Path::new(default)))
     }
 
+    /// The one folder that its daemon writes in.
+    pub fn state_folder(&self) -> PathBuf {
+        let ([system, writable], given) = (SYSTEM_FOLDERS.map(Path::new), &self.file.node.state);
+        let folder = std::path::absolute(self.folder.join(".")).unwrap_or_default();
+        match folder.strip_prefix(system) {
+            Ok(rest) if given.is_none() => writable.components().chain(rest.components()).collect(),
+            _ => self.path(given, STATE_FOLDER),
+        }
+    }
+
     pub(crate) fn paths(&self) -> Paths {
         let (node, path) = (&self.file.node, |given, default| self.path(given, default));
         Paths {
             key: path(&node.key, KEY_FILE),
             roster: path(&node.roster, ROSTER_FILE),
             authority: path(&node.authority, AUTHORITY_FILE),
-            state: path(&node.state, STATE_FILE),
+            state: self.state_folder(),
         }
     }
 

@@ -9,6 +9,7 @@ use vouchtime_clock::{Adjustment, Event, Measurement, Notice, Policy, PortState,
 use vouchtime_linux::HostReading;
 use vouchtime_wire::{Leap, Reading, Span};
 
+use crate::Alarm;
 use crate::config::Mode;
 
 /// One line of output. `docs/configuration.md` describes each field.
@@ -24,6 +25,19 @@ pub enum Line {
         mode: Mode,
         policy: Policy,
         steer: String,
+    },
+    Confined {
+        capabilities: Vec<String>,
+        landlock: bool,
+    },
+    Enrolled {
+        roster_version: u64,
+        key_generation: u16,
+    },
+    Alarm {
+        active: bool,
+        #[serde(flatten)]
+        alarm: Alarm,
     },
     Sample(Sample),
     Rejected {
@@ -113,7 +127,7 @@ fn nearest(span: Span) -> i64 {
 }
 
 /// With room for the rounding of the value that it bounds.
-fn bound(span: Span) -> i64 {
+pub(crate) fn bound(span: Span) -> i64 {
     saturate((span + Span::nanos(1) / 2).as_nanos_ceil())
 }
 
@@ -266,6 +280,36 @@ impl fmt::Display for Line {
                     write!(f, ", policy {policy}")?;
                 }
                 write!(f, ", steering {steer}")
+            }
+            Self::Confined { capabilities, landlock } => {
+                let files = if *landlock {
+                    "only its own files"
+                } else {
+                    "all files, since this kernel has no Landlock"
+                };
+                let kept = if capabilities.is_empty() {
+                    "no capability".into()
+                } else {
+                    capabilities.join(", ")
+                };
+                write!(f, "keeps {}, and access to {files}", printable(&kept))
+            }
+            Self::Enrolled { roster_version, key_generation } => {
+                write!(
+                    f,
+                    "now has roster version {roster_version}, and signs with key {key_generation}"
+                )
+            }
+            Self::Alarm { active: true, alarm } => {
+                write!(
+                    f,
+                    "ALARM {alarm}. {} {}",
+                    printable(&alarm.message),
+                    printable(&alarm.remedy)
+                )
+            }
+            Self::Alarm { active: false, alarm } => {
+                write!(f, "cleared {alarm}, after {} s{}", alarm.age_ms / 1000, times(&alarm.count))
             }
             Self::Sample(sample) => {
                 write!(

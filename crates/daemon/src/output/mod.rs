@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use self::fold::Folder;
+pub(crate) use self::line::bound;
 pub use self::line::{HopLine, Line, Sample};
 
 /// Lines that may wait for the reader. Further ones are dropped, and counted.
@@ -54,6 +55,10 @@ impl Output {
     /// Prints a line, unless it repeats a recent one.
     pub(crate) fn report(&mut self, line: Line) {
         let now = Instant::now();
+        if !self.json && matches!(line, Line::Rejected { .. }) {
+            // The log has its alarm instead.
+            return;
+        }
         if !self.json && matches!(line, Line::Sample(_)) {
             if self.last_sample.is_some_and(|last| now - last < SAMPLE_SPACING) {
                 return;
@@ -70,9 +75,9 @@ impl Output {
         self.held = Some(Vec::new());
     }
 
-    pub(crate) fn release_after(&mut self, first: &Line) {
+    pub(crate) fn release_after(&mut self, first: &[Line]) {
         let held = self.held.take().unwrap_or_default();
-        [first].into_iter().chain(&held).for_each(|line| self.print(line));
+        first.iter().chain(&held).for_each(|line| self.print(line));
     }
 
     pub(crate) fn print(&mut self, line: &Line) {

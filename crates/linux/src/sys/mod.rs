@@ -40,3 +40,21 @@ pub(crate) fn tie_to_parent(command: &mut std::process::Command) {
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(tie) };
 }
+
+/// The first 32 capabilities that `setcap ...+ep` has given a program, as bits.
+pub(crate) fn file_capabilities(program: &std::path::Path) -> u32 {
+    const EFFECTIVE: u32 = 1;
+    let Ok(path) = std::ffi::CString::new(program.as_os_str().as_encoded_bytes()) else { return 0 };
+    let mut words = [0u32; 6];
+    // SAFETY: both names end in a zero byte, and the kernel writes no more than the size given.
+    let length = unsafe {
+        libc::getxattr(
+            path.as_ptr(),
+            c"security.capability".as_ptr(),
+            words.as_mut_ptr().cast(),
+            size_of_val(&words),
+        )
+    };
+    let [flags, permitted, ..] = words.map(u32::from_le);
+    if length >= 8 && flags & EFFECTIVE != 0 { permitted } else { 0 }
+}

@@ -236,6 +236,12 @@ pub(crate) enum Action {
     /// The node is cut off from the second network.
     Jam,
     Unjam,
+    /// Every node gets a roster with a further key of this node's, and it changes to that.
+    Rotate,
+    /// The same, but the roster revokes the node's earlier keys.
+    Replace,
+    /// Every node gets a roster that revokes all of its keys.
+    Revoke,
     /// The link loses every frame, and neither end is told.
     Cut,
     Down,
@@ -258,6 +264,9 @@ choice!(Action {
     RegainSource => "regain-source",
     Jam => "jam",
     Unjam => "unjam",
+    Rotate => "rotate",
+    Replace => "replace",
+    Revoke => "revoke",
     Cut => "cut",
     Down => "down",
     Block => "block",

@@ -1,5 +1,6 @@
 //! What a scenario does to hosts and links, and what it does for a grandmaster's source.
 
+use vouchtime_auth::{Member, NodeKeys, Signer};
 use vouchtime_clock::{Adjustment, Attachment, Carrier, SourceReport};
 use vouchtime_wire::Span;
 
@@ -30,10 +31,36 @@ impl Simulation {
             Action::Jam | Action::Unjam => {
                 self.hosts[target].is_jammed = fault.action == Action::Jam
             }
+            Action::Rotate | Action::Replace | Action::Revoke => {
+                self.change_roster(target, fault.action, observer)
+            }
             Action::Cut => self.links[target].is_cut = true,
             Action::Down => self.set_carrier(target, Carrier::Down, observer),
             Action::Block => self.set_carrier(target, Carrier::Blocked, observer),
             Action::Up => self.set_carrier(target, Carrier::Forwarding, observer),
+        }
+    }
+
+    fn change_roster(&mut self, target: usize, action: Action, observer: &mut dyn Observer) {
+        let Some(own) = &mut self.hosts[target].credentials else { return };
+        let mut members: Vec<Member> =
+            self.site.roster.members().iter().map(|member| Member::clone(member)).collect();
+        let earlier = members.iter_mut().filter(|member| member.name == own.member.name);
+        earlier.for_each(|member| member.is_revoked |= action != Action::Rotate);
+        if action != Action::Revoke {
+            own.keys = NodeKeys::generate(&mut self.rng).into();
+            let Member { name, signer, roles, validity, .. } = Member::clone(&own.member);
+            let signer = Signer { generation: signer.generation.wrapping_add(1), ..signer };
+            own.member = Member::new(name, signer, roles, validity, own.keys.public()).into();
+            members.push(Member::clone(&own.member));
+        }
+        let Ok(roster) = self.site.roster.amend(&self.site.authority, members) else { return };
+        self.site.roster = roster.into();
+        for index in 0..self.hosts.len() {
+            let Some(credentials) = &mut self.hosts[index].credentials else { continue };
+            credentials.roster = self.site.roster.clone();
+            let credentials = credentials.clone();
+            self.tell(index, observer, |node, now| node.handle_credentials(now, credentials));
         }
     }
 

@@ -6,6 +6,7 @@ mod election;
 mod field;
 mod flight;
 mod harness;
+mod keys;
 mod lanes;
 mod modes;
 mod policy;

@@ -1,21 +1,29 @@
 //! The loop between the kernel and the state machine.
 
+mod oversight;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sd_notify::NotifyState;
 use tokio::net::UdpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, sleep};
 use vouchtime_clock::{Adjustment, Event, Measurement, Node, State, Token};
 use vouchtime_linux::{Break, Clock, HostReading, Link, Received, Stamp};
-use vouchtime_wire::{Instant, Local, Reading, Span, Wall};
+use vouchtime_wire::{Frame, Instant, Local, MessageType, Reading, Span, Wall};
 
+use self::oversight::notify;
+pub(crate) use self::oversight::{Oversight, host_date};
+use crate::alarm::Condition;
+use crate::enrolment::{News, Reloader};
 use crate::output::Output;
 use crate::port::{Input, Inputs, Port, Surroundings};
 use crate::setup::Ready;
+use crate::status::Listeners;
 use crate::steering::{Permit, Steering};
 use crate::workers::Workers;
 use crate::{Line, chrony};
@@ -30,6 +38,8 @@ const RIVAL_TICK: Duration = Duration::from_secs(5);
 /// How fast a plain clock's error is taken to grow between samples, as NTP has it.
 const PLAIN_DRIFT: f64 = 15e-6;
 
+const FOLLOW_UP: u8 = MessageType::FollowUp as u8;
+
 struct Driver<'a> {
     node: Node,
     clock: Clock,
@@ -42,12 +52,15 @@ struct Driver<'a> {
     /// The best guess at a clock's error where no bound is proved, and when it was made.
     last_offset: (Span, Instant<Local>),
     leap_expiry: Option<(Instant<Wall>, String)>,
+    oversight: Oversight,
     output: &'a mut Output,
 }
 
 pub(crate) async fn run(
     ready: Ready,
     mut links: watch::Receiver<Vec<Link>>,
+    mut listeners: Listeners,
+    (reloader, mut news): (Reloader, mpsc::Receiver<News>),
     warnings: Vec<String>,
     output: &mut Output,
 ) -> Result<()> {
@@ -60,10 +73,13 @@ pub(crate) async fn run(
         second_network,
         leap_expiry,
         report_interval,
-        started,
+        oversight,
+        first_lines,
+        ..
     } = ready;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     let (workers, mut results) = Workers::start()?;
     let (inputs, mut queue) = mpsc::channel(INPUT_QUEUE);
     let (reporter, mut reports) = mpsc::channel(1);
@@ -83,10 +99,12 @@ pub(crate) async fn run(
         permit,
         last_offset,
         leap_expiry,
+        oversight,
         output,
     };
     // Only after the signals, so that whoever waits for the first line can count on a clean exit.
-    driver.start(started, &links.borrow_and_update(), warnings)?;
+    driver.start(first_lines, &links.borrow_and_update(), warnings)?;
+    notify(&[NotifyState::Ready]);
 
     let [mut tick, mut rival_tick, mut report] =
         [TICK, RIVAL_TICK, report_interval.map_or(TICK, Span::as_duration)].map(every);
@@ -109,6 +127,7 @@ pub(crate) async fn run(
             }
             Ok((length, from)) = receive(driver.second_network.as_ref(), &mut datagram) => {
                 let now = driver.now();
+                driver.oversight.evidence.iter_mut().for_each(|evidence| evidence.datagram(&datagram[..length]));
                 driver.node.handle_datagram(now, from, &datagram[..length]);
             }
             () = sleep(wait) => {}
@@ -126,11 +145,15 @@ pub(crate) async fn run(
                 let host = HostReading::now();
                 driver.output.print(&Line::clock(host, driver.clock.at(host)));
             }
+            Some(news) = news.recv() => driver.reloaded(news),
+            Some(question) = listeners.questions.recv() => drop(question.send(driver.report())),
+            _ = hangup.recv() => reloader.ask(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
         driver.drain()?;
     }
+    notify(&[NotifyState::Stopping]);
     let now = driver.now();
     driver.node.handle_stop(now);
     driver.drain()?;
@@ -141,6 +164,12 @@ async fn receive(socket: Option<&UdpSocket>, buffer: &mut [u8]) -> io::Result<(u
     socket.ok_or(io::ErrorKind::NotConnected)?.recv_from(buffer).await
 }
 
+/// A PTP frame's messageType and logMessageInterval, without the cost of decoding the rest.
+pub(crate) fn type_and_interval(frame: &[u8]) -> Option<(u8, i8)> {
+    let header: &[u8; 34] = Frame::decode(frame).ok()?.payload.first_chunk()?;
+    Some((header[0] & 0x0f, header[33] as i8))
+}
+
 fn every(period: Duration) -> Interval {
     let mut interval = tokio::time::interval(period);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -149,18 +178,23 @@ fn every(period: Duration) -> Interval {
 
 impl Driver<'_> {
     /// What is wrong with a port now is a mistake of the user's, and so ends the daemon.
-    fn start(&mut self, mut started: Line, links: &[Link], warnings: Vec<String>) -> Result<()> {
+    fn start(
+        &mut self,
+        mut first_lines: Vec<Line>,
+        links: &[Link],
+        warnings: Vec<String>,
+    ) -> Result<()> {
         self.output.hold();
         warnings.into_iter().for_each(|warning| self.output.warn(warning));
         let mut with =
             Surroundings { clock: &mut self.clock, inputs: &self.inputs, output: self.output };
         self.ports.iter_mut().try_for_each(|port| port.update(links, true, &mut with))?;
         self.review_steering()?;
-        if let Line::Started { steer, .. } = &mut started {
+        if let Some(Line::Started { steer, .. }) = first_lines.first_mut() {
             *steer =
                 self.steering.name(&self.permit, !self.clock.hardware().is_empty()).to_string();
         }
-        self.output.release_after(&started);
+        self.output.release_after(&first_lines);
         self.change_ports(|_, _| Ok(()));
         self.drain()
     }
@@ -188,6 +222,10 @@ impl Driver<'_> {
                 let received = timestamp.and_then(|stamp| self.clock.of_stamp(stamp, port.phc));
                 let now = self.now();
                 self.node.handle_frame(now, index, &frame, received);
+                self.oversight
+                    .evidence
+                    .iter_mut()
+                    .for_each(|evidence| evidence.frame(index, &frame));
             }
             Input::Sent(token, stamp) => self.sent(index, token, stamp),
             Input::Error(error) => {
@@ -208,7 +246,11 @@ impl Driver<'_> {
     fn drain(&mut self) -> Result<()> {
         while let Some(transmit) = self.node.poll_transmit() {
             let port = &self.ports[transmit.port];
-            match port.send(&transmit.frame, transmit.token) {
+            let sent = port.send(&transmit.frame, transmit.token);
+            if let Some((FOLLOW_UP, log_interval)) = type_and_interval(&transmit.frame) {
+                self.oversight.monitor.sent_follow_up(log_interval);
+            }
+            match sent {
                 Ok(Some((token, stamp))) => self.sent(transmit.port, token, stamp),
                 Ok(None) => {}
                 Err(error) => {
@@ -230,9 +272,7 @@ impl Driver<'_> {
         }
         while let Some(event) = self.node.poll_event() {
             self.act_on(&event)?;
-            if let Some(line) = Line::of(&event, |port| self.ports[port].plan.label.clone()) {
-                self.output.report(line);
-            }
+            self.record(&event);
         }
         Ok(())
     }
@@ -314,8 +354,14 @@ impl Driver<'_> {
         self.survive(kept)?;
         self.change_ports(Port::tick);
         if let Some((_, warning)) = self.leap_expiry.take_if(|(expires, _)| now.wall >= *expires) {
+            // A free-running grandmaster's UTC is a guess in any case.
+            if self.oversight.monitor.has_source() {
+                let message = "The UTC offset is not announced as valid.".into();
+                self.oversight.monitor.set(Condition::LeapTableExpired, Some(message));
+            }
             self.output.warn(warning);
         }
+        self.oversee(now);
         self.output.tick();
         Ok(())
     }

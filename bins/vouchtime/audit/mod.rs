@@ -1,0 +1,235 @@
+//! `vouchtime audit`.
+
+mod judge;
+mod layers;
+mod packets;
+mod recent;
+mod summary;
+mod tally;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use vouchtime_auth::files::{Length, SECOND};
+use vouchtime_auth::{Blame, Limits, Reason, Roster};
+use vouchtime_daemon::{Refused, evidence_files};
+use vouchtime_wire::{DecodeError, Message};
+
+use self::judge::{Captured, Failure, Judge};
+use self::packets::Packet;
+use self::summary::Summary;
+use self::tally::{Finding, Tally, type_name};
+use crate::report::Page;
+use crate::{json, site};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A pcap or pcapng file, - for standard input, or a daemon's state folder
+    capture: PathBuf,
+    /// The site's roster. Without it, PTP is only summarised
+    #[arg(long, value_name = "FILE")]
+    roster: Option<PathBuf>,
+    /// The key that must have signed it [default: authority.pub beside the roster]
+    #[arg(long, value_name = "FILE", requires = "roster")]
+    authority: Option<PathBuf>,
+    /// The site's ptp.vlan, or 0 for none [default: the one under which signatures hold]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(0..=4094))]
+    vlan: Option<u16>,
+    /// The site's security.max-link-delay
+    #[arg(long, value_name = "TIME", default_value = "10ms")]
+    max_link_delay: Length<1, SECOND>,
+    /// Allow switches that cannot sign to add up to this much on a link
+    #[arg(long, value_name = "TIME")]
+    max_unvouched: Option<Length<0, SECOND>>,
+    /// Write one self-contained page with plots
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Print one JSON object for each finding, and a summary last
+    #[arg(long)]
+    json: bool,
+}
+
+struct Audit {
+    judge: Judge,
+    tally: Tally,
+    json: bool,
+    /// A kind of link that some packets had, and that we cannot read.
+    unknown_link: Option<u32>,
+}
+
+/// Fails if any signature does not hold.
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let open = |path: &Path| site::open_roster(path, arguments.authority.as_deref()).map(Arc::new);
+    let roster: Option<Arc<Roster>> = arguments.roster.as_deref().map(open).transpose()?;
+    let files = inputs(&arguments.capture)?;
+    if let Some(report) = &arguments.report {
+        let identity = |path: &PathBuf| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let is_input = identity(report).is_some_and(|own| {
+            files.iter().chain(&arguments.roster).any(|file| identity(file) == Some(own))
+        });
+        ensure!(
+            !is_input,
+            "the report would overwrite {}: give it a name of its own",
+            report.display()
+        );
+    }
+    let page = arguments.report.as_deref().map(Page::create).transpose()?;
+
+    let limits =
+        Limits::new(arguments.max_link_delay.0, arguments.max_unvouched.map(|most| most.0));
+    let judge = Judge::new(roster.clone(), limits, arguments.vlan);
+    let (mut audit, mut warnings) = (
+        Audit { judge, tally: Tally::default(), json: arguments.json, unknown_link: None },
+        Vec::new(),
+    );
+    let size = files.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum();
+    let progress = ProgressBar::new(size)
+        .with_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?);
+    for path in &files {
+        let mut read = || {
+            let input: Box<dyn Read> = if path == Path::new("-") {
+                Box::new(io::stdin())
+            } else {
+                Box::new(File::open(path)?)
+            };
+            packets::read(progress.wrap_read(input), |packet| audit.packet(&packet))
+        };
+        let stopped =
+            read().with_context(|| format!("cannot read the capture {}", path.display()))?;
+        warnings.extend(stopped.map(|why| {
+            format!("{} ends after packet {}, because {why}", path.display(), audit.tally.packets)
+        }));
+    }
+    audit.judge_due(None)?;
+    progress.finish_and_clear();
+    warnings.extend(audit.unknown_link.map(|link| {
+        format!(
+            "packets of link type {link} were skipped: capture Ethernet, Linux cooked or raw IP"
+        )
+    }));
+
+    let (summary, title) = (
+        Summary { tally: &audit.tally, roster: roster.as_deref(), warnings: &warnings },
+        arguments.capture.to_string_lossy(),
+    );
+    if let Some(page) = page {
+        page.write(&summary.page(&title)?)?;
+    }
+    if arguments.json {
+        warnings.iter().try_for_each(|message| {
+            json::print(&json!({"event": "warning", "message": message}))
+        })?;
+        summary.print_json()?;
+    } else {
+        summary.print_text(&title)?;
+    }
+    Ok(if summary.is_clean() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The capture itself, or the evidence in a daemon's state folder or under a node's folder.
+fn inputs(capture: &Path) -> Result<Vec<PathBuf>> {
+    if !capture.is_dir() {
+        return Ok(vec![capture.into()]);
+    }
+    let mut files = evidence_files(capture)
+        .with_context(|| format!("cannot read the folder {}", capture.display()))?;
+    if files.is_empty() {
+        files = evidence_files(&capture.join("state")).unwrap_or_default();
+    }
+    ensure!(
+        !files.is_empty(),
+        "{} has no evidence: a daemon writes it there once it refuses something",
+        capture.display()
+    );
+    Ok(files.into_iter().map(|(_, path)| path).collect())
+}
+
+impl Audit {
+    fn packet(&mut self, packet: &Packet<'_>) -> Result<()> {
+        self.tally.packets += 1;
+        let number = self.tally.packets;
+        self.judge_due(Some(packet.time))?;
+        if let Some(refused) =
+            packet.comment.and_then(|comment| serde_json::from_str::<Refused>(comment).ok())
+        {
+            if self.json {
+                json::print(
+                    &json!({"event": "refused", "packet": number, "node": refused.node, "reason": refused.reason, "blame": refused.blame, "port": refused.port, "count": refused.count}),
+                )?;
+            }
+            let clip = |text: &str| text.chars().take(200).collect();
+            self.tally.refusal(
+                Finding {
+                    about: refused.node.to_string(),
+                    reason: clip(&refused.reason),
+                    blame: clip(&refused.blame),
+                },
+                number,
+            );
+        }
+        if !layers::is_known(packet.link) {
+            self.unknown_link = Some(packet.link.into());
+        }
+        let Some(carried) = layers::unwrap(packet.link, packet.bytes) else { return Ok(()) };
+        self.tally.messages += 1;
+        let message = match Message::decode(carried.payload) {
+            Ok(message) => message,
+            Err(DecodeError::PtpVersion(1)) => {
+                *self.tally.types.entry("PTPv1").or_default() += 1;
+                return Ok(());
+            }
+            Err(error) => {
+                self.tally.malformed += 1;
+                return self.found("unknown", error.into(), None, number);
+            }
+        };
+        let captured = Captured {
+            packet: number,
+            time: packet.time,
+            sender: carried.sender,
+            vlan: carried.vlan,
+            message,
+        };
+        self.tally.message(&captured);
+        let kind = type_name(&captured.message);
+        self.judge.take(captured).or_else(|reason| {
+            self.tally.others_rejected += 1;
+            self.found(kind, reason, None, number)
+        })
+    }
+
+    fn judge_due(&mut self, now: Option<Duration>) -> Result<()> {
+        while let Some((follow_up, verdict)) = self.judge.next(now) {
+            self.tally.verdict(&follow_up, &verdict, self.judge.sync_of(&follow_up));
+            if let Err(Failure::Rejected(reason, blame)) = verdict {
+                self.found("Follow_Up", reason, blame, follow_up.packet)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn found(
+        &mut self,
+        kind: &str,
+        reason: Reason,
+        blame: Option<Blame>,
+        packet: u64,
+    ) -> Result<()> {
+        let blame = blame.map_or("link before the capture".into(), |blame| blame.to_string());
+        if self.json {
+            json::print(
+                &json!({"event": "rejected", "packet": packet, "message": kind, "reason": reason, "blame": blame}),
+            )?;
+        }
+        self.tally.finding(kind, reason, blame, packet);
+        Ok(())
+    }
+}

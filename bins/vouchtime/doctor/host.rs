@@ -1,0 +1,203 @@
+//! What the doctor can see of this host. It only looks.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use vouchtime_auth::Role;
+use vouchtime_auth::files::folder_of;
+use vouchtime_daemon::config::{Config, SYSTEM_CONFIG};
+use vouchtime_daemon::{Access, Demands, Enrolment};
+use vouchtime_linux::sandbox::{self, Capability};
+use vouchtime_linux::{HardwareStamping, Link, Transport, process};
+
+use crate::site::AUTHORITY_SECRET;
+
+/// The user that the package's units run as.
+pub(super) const SERVICE_USER: &str = "vouchtime";
+
+#[derive(Default)]
+pub(super) struct Host {
+    /// With no configuration, only the host itself is looked at.
+    pub(super) node: Option<Result<Node, String>>,
+    pub(super) ports: Vec<Port>,
+    pub(super) interfaces: Vec<String>,
+    pub(super) rival: Option<&'static str>,
+    /// nftables' rules for bridges, if they can be read.
+    pub(super) bridge_rules: Option<String>,
+    pub(super) board: Option<String>,
+    pub(super) kernel: (u32, u32),
+    pub(super) has_landlock: bool,
+    /// Seconds since 1970.
+    pub(super) date: u64,
+}
+
+pub(super) struct Node {
+    pub(super) role: Role,
+    pub(super) demands: Demands,
+    pub(super) warnings: Vec<String>,
+    /// The node's name and when its last key expires, unless it is plain; or what is wrong with its files.
+    pub(super) enrolment: Result<Option<(String, u64)>, String>,
+    /// The package's unit runs it, and gives it its capabilities.
+    pub(super) is_service: bool,
+    pub(super) program: PathBuf,
+    /// What the daemon would have, if this user ran it.
+    pub(super) capabilities: Vec<Capability>,
+    pub(super) key_files: Vec<KeyFile>,
+    pub(super) authority_key: Option<PathBuf>,
+    pub(super) is_state_writable: bool,
+    pub(super) has_chrony_socket: bool,
+}
+
+pub(super) struct KeyFile {
+    pub(super) path: PathBuf,
+    pub(super) mode: u32,
+    pub(super) owner: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Port {
+    pub(super) name: String,
+    pub(super) exists: bool,
+    pub(super) is_up: bool,
+    pub(super) has_carrier: bool,
+    pub(super) is_bridged: bool,
+    pub(super) is_wireless: bool,
+    pub(super) stamps_in_software: bool,
+    /// The PHC, and whether the daemon could open it.
+    pub(super) phc: Option<(u32, bool)>,
+}
+
+impl Host {
+    pub(super) fn examine(
+        config: Option<&Path>,
+        interfaces: &[String],
+        overrides: &[String],
+    ) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let links: Vec<Link> =
+            runtime.block_on(Link::watch()).context("cannot list the interfaces")?.borrow().clone();
+        let node = config.map(|path| {
+            Node::examine(path, interfaces, overrides).map_err(|error| format!("{error:#}"))
+        });
+        let all: Vec<String> = links.iter().map(|link| link.interface.name.clone()).collect();
+        let (mut names, is_service) = match &node {
+            Some(Ok(node)) => (node.demands.interfaces.clone(), node.is_service),
+            _ if interfaces.is_empty() => (
+                links
+                    .iter()
+                    .filter(|link| link.has_carrier && link.interface.name != "lo")
+                    .map(|link| link.interface.name.clone())
+                    .collect(),
+                false,
+            ),
+            _ => (interfaces.into(), false),
+        };
+        names.dedup();
+        let ports: Vec<Port> =
+            names.into_iter().map(|name| Port::examine(name, &links, is_service)).collect();
+
+        let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let mut numbers =
+            release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+        Ok(Self {
+            node,
+            bridge_rules: ports.iter().any(|port| port.is_bridged).then(bridge_rules).flatten(),
+            ports,
+            interfaces: all,
+            rival: process::rival_time_daemon(),
+            board: fs::read_to_string("/proc/device-tree/model")
+                .ok()
+                .map(|model| model.trim_end_matches('\0').into()),
+            kernel: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)),
+            has_landlock: sandbox::has_landlock(),
+            date: crate::site::now(),
+        })
+    }
+}
+
+fn bridge_rules() -> Option<String> {
+    let list = |program| Command::new(program).args(["list", "ruleset", "bridge"]).output().ok();
+    let output = ["nft", "/usr/sbin/nft"]
+        .into_iter()
+        .find_map(list)
+        .filter(|output| output.status.success())?;
+    String::from_utf8(output.stdout).ok()
+}
+
+impl Node {
+    fn examine(path: &Path, interfaces: &[String], overrides: &[String]) -> Result<Self> {
+        let mut config = Config::load(path, overrides)?;
+        let mut warnings = config.replace_ports(interfaces);
+        warnings.extend(config.validate()?);
+        config.check_other_files()?;
+        let (role, demands) = (config.role(), Demands::of(&config));
+        let enrolment = Enrolment::load(&config, Access::ReadOnly, &mut Vec::new())
+            .map_err(|error| format!("{error:#}"))
+            .map(|enrolment| {
+                enrolment.map(|own| {
+                    (own.name().to_string(), own.last_key().map_or(0, |key| key.validity.end))
+                })
+            });
+        let key_files = demands.key_files.iter().filter_map(|path| {
+            let file = path.metadata().ok()?;
+            Some(KeyFile {
+                path: path.clone(),
+                mode: file.permissions().mode(),
+                owner: process::name_of_user(file.uid()),
+            })
+        });
+        let program = env::current_exe()?.with_file_name(format!("vouchtime-{role}"));
+        let state = config.state_folder();
+        Ok(Self {
+            role,
+            warnings,
+            enrolment,
+            is_service: std::path::absolute(path)
+                .is_ok_and(|path| path == Path::new(SYSTEM_CONFIG))
+                && process::has_user(SERVICE_USER),
+            capabilities: sandbox::capabilities_of(&program),
+            program,
+            key_files: key_files.collect(),
+            authority_key: Some(folder_of(path).join(AUTHORITY_SECRET))
+                .filter(|path| path.exists()),
+            is_state_writable: sandbox::may_write(if state.exists() {
+                &state
+            } else {
+                folder_of(&state)
+            }),
+            has_chrony_socket: demands.chrony_socket.as_ref().is_some_and(|socket| socket.exists()),
+            demands,
+        })
+    }
+}
+
+impl Port {
+    fn examine(name: String, links: &[Link], is_service: bool) -> Self {
+        let Some(link) = links.iter().find(|link| link.interface.name == name) else {
+            return Self { name, ..Self::default() };
+        };
+        let phc = HardwareStamping::discover(&name, Transport::Ethernet).map(|hardware| {
+            let device = PathBuf::from(format!("/dev/ptp{}", hardware.phc));
+            let is_shared = || {
+                device.metadata().is_ok_and(|file| {
+                    file.mode() & 0o060 == 0o060
+                        && process::name_of_group(file.gid()).as_deref() == Some(SERVICE_USER)
+                })
+            };
+            (hardware.phc, if is_service { is_shared() } else { sandbox::may_write(&device) })
+        });
+        Self {
+            exists: true,
+            is_up: link.interface.is_up,
+            has_carrier: link.has_carrier,
+            is_bridged: link.bridged.is_some(),
+            is_wireless: Path::new("/sys/class/net").join(&name).join("wireless").exists(),
+            stamps_in_software: vouchtime_linux::has_software_transmit_stamps(&name),
+            phc,
+            name,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! `vouchtime doctor`.
+
+mod findings;
+mod host;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+use vouchtime_auth::files::printable;
+use vouchtime_daemon::config::SYSTEM_CONFIG;
+
+use crate::json;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A node's configuration [default: /etc/vouchtime/node.toml, if that exists]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Look at this interface in place of the configured ports; repeat for more
+    #[arg(short, long = "interface", value_name = "NAME")]
+    interfaces: Vec<String>,
+    /// Override a key, as for the daemon; repeat for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Print one JSON object for each finding
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    Ok,
+    /// It works, but worse than it could.
+    Note,
+    /// It will not work, or is not safe.
+    Problem,
+}
+
+vouchtime_auth::choice!(Level { Ok => "ok", Note => "note", Problem => "problem", });
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    check: &'static str,
+    level: Level,
+    message: String,
+    remedy: Option<String>,
+}
+
+/// Fails if it finds a problem. It changes nothing.
+pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let usual = Path::new(SYSTEM_CONFIG);
+    let config = arguments.config.as_deref().or(usual.exists().then_some(usual));
+    let findings =
+        findings::all(&host::Host::examine(config, &arguments.interfaces, &arguments.set)?);
+    let mut out = io::stdout();
+    for finding in &findings {
+        if arguments.json {
+            json::print(finding)?;
+            continue;
+        }
+        let level =
+            if finding.level == Level::Problem { "PROBLEM" } else { finding.level.as_str() };
+        let message: Vec<String> = finding.message.lines().map(printable).collect();
+        writeln!(out, "{level:8}{:14}{}", finding.check, message.join("\n"))?;
+        finding.remedy.iter().try_for_each(|remedy| {
+            writeln!(out, "{:8}{:14}{}", "", "  remedy", printable(remedy))
+        })?;
+    }
+    Ok(if findings.iter().any(|finding| finding.level == Level::Problem) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}

@@ -1,0 +1,126 @@
+//! `vouchtime site add`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use vouchtime_auth::files::{self, Length, SECOND};
+use vouchtime_auth::{Name, PublicKeys, Role};
+
+use super::office::{Office, Place};
+use super::{CONFIG_FILE, Nodes, addresses, example_config, init, now, request, shown};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    nodes: Nodes,
+    /// A node that has made its own keys with `site request`; repeat for more
+    #[arg(long, value_name = "FILE")]
+    request: Vec<PathBuf>,
+    /// A spare with this node's name and configuration, and keys of its own, which are those of a
+    /// --request for the name if there is one; repeat for more
+    #[arg(long, value_name = "NAME")]
+    spare_for: Vec<Name>,
+    /// A new node's IP address on the second network; repeat for more
+    #[arg(long, value_name = "NAME=IP")]
+    address: Vec<addresses::Given>,
+    /// How long the keys are valid
+    #[arg(long, value_name = "TIME", default_value = "10years")]
+    valid_for: Length<SECOND>,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<()> {
+    let mut new: Vec<(Name, Role, Option<PublicKeys>)> =
+        arguments.nodes.list().into_iter().map(|(name, role)| (name, role, None)).collect();
+    for path in &arguments.request {
+        let request = request::load(path)?;
+        new.push((request.name().clone(), request.role(), Some(request.keys())));
+    }
+    ensure!(
+        !new.is_empty() || !arguments.spare_for.is_empty(),
+        "say whom to add: --grandmaster, --transparent-clock, --slave, --spare-for or --request"
+    );
+    if let Some(given) =
+        arguments.address.iter().find(|given| new.iter().all(|(name, ..)| *name != given.0))
+    {
+        bail!("{} is given an address, but is not being added", given.0);
+    }
+    let (mut office, until) =
+        (Office::open(&arguments.place)?, now() + arguments.valid_for.0.as_duration().as_secs());
+    for name in &arguments.spare_for {
+        let request = new
+            .iter()
+            .position(|(own, _, keys)| own == name && keys.is_some())
+            .map(|index| new.remove(index));
+        add_spare(
+            &mut office,
+            name,
+            until,
+            request.and_then(|(_, role, keys)| Some((role, keys?))),
+        )?;
+    }
+    for (name, role, keys) in &new {
+        let is_alike = |other: &str| other.eq_ignore_ascii_case(name.as_str());
+        let is_taken = office.members.iter().any(|member| {
+            is_alike(member.name.as_str()) && (!member.is_revoked || member.name != *name)
+        });
+        ensure!(
+            !is_taken && !init::OWN_FILES.into_iter().any(is_alike),
+            "the name {name} is taken: give that node new keys with `site rotate`, or a spare with --spare-for"
+        );
+        office.enrol(name, 0, vec![*role], 0..until, keys.clone())?;
+    }
+    let known = addresses::known(&office);
+    for (name, role, _) in &new {
+        let folder = office.folder(name, 0);
+        let table = addresses::table(
+            office.roster.site(),
+            &office.members,
+            name,
+            &[&known[..], &arguments.address].concat(),
+        );
+        office.notes.push(format!("Added {role} {name}. Give {} the site's own settings, and copy that folder to the node.", shown(&folder.join(CONFIG_FILE))));
+        if *role != Role::Slave {
+            office.notes.push(format!("If the site uses the second network, the other nodes need {name} under their [addresses]."));
+        }
+        office.configure(folder, example_config(*role).to_owned() + &table);
+    }
+    office.publish()
+}
+
+fn add_spare(
+    office: &mut Office,
+    name: &Name,
+    until: u64,
+    request: Option<(Role, PublicKeys)>,
+) -> Result<()> {
+    let roles = office.find(name)?.roles.clone();
+    if let Some((role, _)) = &request {
+        ensure!(roles.contains(role), "the request is for a {role}, which {name} is not");
+    }
+    let last = office
+        .members
+        .iter()
+        .filter(|member| member.name == *name)
+        .map(|member| member.spare)
+        .max();
+    let spare = last
+        .unwrap_or_default()
+        .checked_add(1)
+        .with_context(|| format!("{name} has had 255 spares"))?;
+    let (folder, original) = (office.folder(name, spare), office.folder(name, 0).join(CONFIG_FILE));
+    let config = files::read_text(&original, 1 << 20).with_context(|| {
+        format!(
+            "a spare gets a copy of {}, so put the node's configuration there",
+            original.display()
+        )
+    })?;
+    office.enrol(name, spare, roles, 0..until, request.map(|(_, keys)| keys))?;
+    office.notes.push(format!(
+        "Added spare {spare} of {name}. A board with the folder {} can take its place at any time.",
+        shown(&folder)
+    ));
+    office.configure(folder, config);
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! `vouchtime site rotate`, `renew` and `revoke`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use vouchtime_auth::files::{Length, SECOND};
+use vouchtime_auth::{Name, PublicKeys};
+
+use super::office::{Office, Place};
+use super::{date, now, request};
+
+/// A roster's dates are on the grandmaster's timescale, which is this far ahead of UTC.
+const TAI_AHEAD: u64 = 37;
+/// A grandmaster takes a few Announces to change its key.
+const LEAST_OVERLAP: i64 = 300;
+
+#[derive(clap::Args)]
+pub(crate) struct Rotate {
+    #[command(flatten)]
+    place: Place,
+    /// The nodes
+    #[arg(value_name = "NAME", required_unless_present_any = ["all", "request"])]
+    names: Vec<Name>,
+    /// Every node and every spare
+    #[arg(long, conflicts_with_all = ["names", "request", "spare"])]
+    all: bool,
+    /// A node that has made its new keys with `site request`; repeat for more
+    #[arg(long, value_name = "FILE")]
+    request: Vec<PathBuf>,
+    /// This spare of each node, in place of the node's own board
+    #[arg(long, value_name = "N")]
+    spare: Option<u8>,
+    /// The nodes change to the new keys after this long. Every node needs the new roster by then
+    #[arg(long, value_name = "TIME", default_value = "1day")]
+    after: Length<0>,
+    /// The old keys stay good for this much longer
+    #[arg(long, value_name = "TIME", default_value = "30days")]
+    overlap: Length<{ LEAST_OVERLAP * SECOND }>,
+    /// How long the new keys are valid
+    #[arg(long, value_name = "TIME", default_value = "10years")]
+    valid_for: Length<SECOND>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Renew {
+    #[command(flatten)]
+    place: Place,
+    /// The nodes [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+    /// How long the keys are valid from now
+    #[arg(long, value_name = "TIME", default_value = "10years")]
+    valid_for: Length<SECOND>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Revoke {
+    #[command(flatten)]
+    place: Place,
+    /// The nodes, each with its spares
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<Name>,
+    /// Only this key of the node, as `site show` numbers them
+    #[arg(long, value_name = "N")]
+    key: Option<u16>,
+}
+
+fn secs<const MIN: i64>(length: Length<MIN>) -> u64 {
+    length.0.as_duration().as_secs()
+}
+
+pub(super) fn rotate(arguments: &Rotate) -> Result<()> {
+    let (mut office, spare) = (Office::open(&arguments.place)?, arguments.spare.unwrap_or(0));
+    let boards = office.boards();
+    let mut chosen: Vec<((Name, u8), Option<PublicKeys>)> = if arguments.all {
+        boards.keys().map(|board| (board.clone(), None)).collect()
+    } else {
+        arguments.names.iter().map(|name| ((name.clone(), spare), None)).collect()
+    };
+    for path in &arguments.request {
+        let request = request::load(path)?;
+        let (name, role) = (request.name(), request.role());
+        ensure!(
+            office.find(name)?.roles.contains(&role),
+            "the request is for a {role}, which {name} is not"
+        );
+        chosen.push(((name.clone(), spare), Some(request.keys())));
+    }
+    // Of a node that is named twice, the request counts.
+    let chosen: std::collections::BTreeMap<(Name, u8), Option<PublicKeys>> =
+        chosen.into_iter().collect();
+    let planned = now() + TAI_AHEAD + secs(arguments.after);
+    for (board, keys) in chosen {
+        let (name, spare) = &board;
+        office.find(name)?;
+        let old = &office.members[*boards.get(&board).with_context(|| {
+            format!("that board of {name} has no key to replace: see `site show`, and use --spare or `site add`")
+        })?];
+        let (roles, start) =
+            (old.roles.clone(), planned.min(old.validity.end.saturating_sub(LEAST_OVERLAP as u64)));
+        let end = start + secs(arguments.overlap);
+        for old in office
+            .members
+            .iter_mut()
+            .filter(|old| (&old.name, old.spare) == (name, *spare) && !old.is_revoked)
+        {
+            old.validity = old.validity.start.min(start)..old.validity.end.min(end);
+        }
+        office.enrol(name, *spare, roles, start..planned + secs(arguments.valid_for), keys)?;
+        let folder = office.folder(name, *spare);
+        office.notes.push(format!(
+            "{} changes to its new key at {} TAI.",
+            folder.file_name().unwrap_or_default().display(),
+            date(start)
+        ));
+    }
+    office.publish()
+}
+
+pub(super) fn renew(arguments: &Renew) -> Result<()> {
+    let (mut office, until) = (Office::open(&arguments.place)?, now() + secs(arguments.valid_for));
+    let mut boards = office.boards();
+    for name in &arguments.names {
+        office.find(name)?;
+        ensure!(
+            boards.keys().any(|(own, _)| own == name),
+            "{name} is revoked: `site add` gives it new keys"
+        );
+    }
+    boards.retain(|(name, _), _| arguments.names.is_empty() || arguments.names.contains(name));
+    for &index in boards.values() {
+        office.members[index].validity.end = until;
+    }
+    office.notes.push(format!("Keys renewed: {}, until {}.", boards.len(), date(until)));
+    office.publish()
+}
+
+pub(super) fn revoke(arguments: &Revoke) -> Result<()> {
+    let mut office = Office::open(&arguments.place)?;
+    ensure!(
+        arguments.key.is_none() || arguments.names.len() == 1,
+        "--key is for one node at a time"
+    );
+    for name in &arguments.names {
+        office.find(name)?;
+        let mut numbers: Vec<String> = Vec::new();
+        for member in office.members.iter_mut().filter(|member| member.name == *name) {
+            if arguments.key.is_none_or(|key| key == member.signer.generation) {
+                member.is_revoked = true;
+                numbers.push(member.signer.generation.to_string());
+            }
+        }
+        ensure!(!numbers.is_empty(), "{name} has no such key: `site show` numbers them");
+        office.notes.push(format!(
+            "Revoked key {} of {name}. A node refuses it once it has the new roster.",
+            numbers.join(", ")
+        ));
+    }
+    office.publish()
+}

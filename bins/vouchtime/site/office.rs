@@ -1,0 +1,240 @@
+//! A site's folder, opened to change its roster.
+//!
+//! New keys are written first, then the roster, then its copies. So after a kill at any moment,
+//! every key that a roster lists is on the disk, and the command can be given again.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use vouchtime_auth::files;
+use vouchtime_auth::{
+    AuthorityKey, Member, Name, NodeKeys, PublicKeys, Role, Roster, RosterError, Signer,
+};
+use vouchtime_daemon::config::{AUTHORITY_FILE, KEY_FILE, ROSTER_FILE};
+use vouchtime_daemon::{further_key_file, system_rng};
+
+use super::passphrase::Unlock;
+use super::{CONFIG_FILE, now, shown};
+
+#[derive(clap::Args)]
+pub(super) struct Place {
+    /// The site's folder
+    pub(super) dir: PathBuf,
+    #[command(flatten)]
+    unlock: Unlock,
+}
+
+pub(super) struct Office {
+    dir: PathBuf,
+    authority: AuthorityKey,
+    pub(super) roster: Roster,
+    /// The next roster's entries.
+    pub(super) members: Vec<Member>,
+    /// What is to be written into nodes' folders before that.
+    keys: Vec<(PathBuf, NodeKeys)>,
+    configs: Vec<(PathBuf, String)>,
+    /// What to tell the user once it is done.
+    pub(super) notes: Vec<String>,
+    _lock: File,
+}
+
+/// Keeps two commands from each making the same next version.
+pub(super) fn lock(dir: &Path) -> Result<File> {
+    let folder =
+        File::open(dir).with_context(|| format!("cannot open the site {}", dir.display()))?;
+    folder.lock().with_context(|| format!("cannot lock the site {}", dir.display()))?;
+    Ok(folder)
+}
+
+impl Office {
+    pub(super) fn open(place: &Place) -> Result<Self> {
+        let (dir, _lock) = (place.dir.clone(), lock(&place.dir)?);
+        let (authority, path) = (place.unlock.authority(&dir)?, dir.join(ROSTER_FILE));
+        let roster = Roster::load(&path, authority.public())
+            .with_context(|| format!("cannot use the roster {}", path.display()))?;
+        let members = roster.members().iter().map(|member| Member::clone(member)).collect();
+        Ok(Self {
+            dir,
+            authority,
+            roster,
+            members,
+            keys: Vec::new(),
+            configs: Vec::new(),
+            notes: Vec::new(),
+            _lock,
+        })
+    }
+
+    /// The folder of a node's own board, or of a spare. No name has a `+`.
+    pub(super) fn folder(&self, name: &Name, spare: u8) -> PathBuf {
+        self.dir.join(if spare == 0 { name.to_string() } else { format!("{name}+spare{spare}") })
+    }
+
+    /// A node's newest entry, revoked or not.
+    pub(super) fn find(&self, name: &Name) -> Result<&Member> {
+        let entries = self.members.iter().filter(|member| member.name == *name);
+        entries.max_by_key(|member| member.signer.generation).with_context(|| {
+            format!(
+                "{name} is not in the roster: `vouchtime site show {}` lists who is",
+                self.dir.display()
+            )
+        })
+    }
+
+    /// Each board that has a key, by node and spare, with the index of its newest.
+    pub(super) fn boards(&self) -> BTreeMap<(Name, u8), usize> {
+        let mut live: Vec<(usize, &Member)> =
+            self.members.iter().enumerate().filter(|(_, member)| !member.is_revoked).collect();
+        live.sort_by_key(|(_, member)| member.signer.generation);
+        live.into_iter()
+            .map(|(index, member)| ((member.name.clone(), member.spare), index))
+            .collect()
+    }
+
+    /// Adds an entry, with the keys of a request or else with new ones.
+    pub(super) fn enrol(
+        &mut self,
+        name: &Name,
+        spare: u8,
+        roles: Vec<Role>,
+        validity: Range<u64>,
+        requested: Option<PublicKeys>,
+    ) -> Result<()> {
+        let mut rng = system_rng()?;
+        let signer = match self.find(name) {
+            Ok(Member { signer, .. }) => Signer {
+                generation: signer
+                    .generation
+                    .checked_add(1)
+                    .with_context(|| format!("{name} has had all the keys that a name can"))?,
+                ..*signer
+            },
+            Err(_) => Signer::generate(&mut rng),
+        };
+        let keys = match requested {
+            Some(keys) => {
+                self.notes.push(format!("The request of {name} has fingerprint {}: check that the node printed the same.", keys.fingerprint()));
+                keys
+            }
+            None => {
+                let keys = NodeKeys::generate(&mut rng);
+                let public = keys.public();
+                self.keys.push((self.folder(name, spare), keys));
+                public
+            }
+        };
+        let mut member = Member::new(name.clone(), signer, roles, validity, keys);
+        member.spare = spare;
+        self.members.push(member);
+        Ok(())
+    }
+
+    /// Gives a folder its configuration, unless it has one.
+    pub(super) fn configure(&mut self, folder: PathBuf, text: String) {
+        self.configs.push((folder, text));
+    }
+
+    /// Signs the next roster, and writes it and all that goes with it.
+    pub(super) fn publish(mut self) -> Result<()> {
+        self.tidy();
+        let roster = self.roster.amend(&self.authority, self.members.clone()).map_err(|error| match error {
+            RosterError::Repeated(name) => anyhow!("the roster has these keys of {name} already: make new ones with `vouchtime site request`"),
+            other => anyhow!("cannot make the roster: {other}"),
+        })?;
+        let (text, path) = (roster.to_toml(), self.dir.join(ROSTER_FILE));
+        let written = self
+            .write_folders()
+            .and_then(|keys| files::replace(&path, 0o644, &text).map(|()| keys));
+        let key_files = written.with_context(|| {
+            format!("cannot write into {}, so the roster is unchanged", self.dir.display())
+        })?;
+
+        let mut folders: Vec<PathBuf> =
+            self.members.iter().map(|member| self.folder(&member.name, member.spare)).collect();
+        folders.sort();
+        folders.dedup();
+        let mut failures = folders
+            .iter()
+            .filter(|folder| folder.is_dir())
+            .filter_map(|folder| {
+                let error = files::replace(&folder.join(ROSTER_FILE), 0o644, &text).err()?;
+                Some(format!("{} ({error})", folder.display()))
+            })
+            .collect::<Vec<String>>();
+        failures.truncate(5);
+
+        let mut out = io::stdout().lock();
+        self.notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
+        key_files
+            .iter()
+            .try_for_each(|path| writeln!(out, "Copy the new key {} to its node.", shown(path)))?;
+        writeln!(
+            out,
+            "Copy {}, now version {}, to every node. Running daemons take it up by themselves.",
+            shown(&path),
+            roster.version()
+        )?;
+        ensure!(
+            failures.is_empty(),
+            "the roster is changed, but its copy is not in {}",
+            failures.join(", ")
+        );
+        Ok(())
+    }
+
+    /// Returns the key files that are for a node that already has its folder.
+    fn write_folders(&self) -> io::Result<Vec<PathBuf>> {
+        for (folder, config) in &self.configs {
+            fs::create_dir_all(folder)?;
+            unless_there(files::create(&folder.join(CONFIG_FILE), 0o644, config))?;
+            unless_there(self.authority.public().store(&folder.join(AUTHORITY_FILE)))?;
+        }
+        let mut further = Vec::new();
+        for (folder, keys) in &self.keys {
+            fs::create_dir_all(folder)?;
+            let (first, is_new) =
+                (folder.join(KEY_FILE), self.configs.iter().any(|(own, _)| own == folder));
+            // A node that is running has a `node.key`, whether or not its folder here does.
+            let path =
+                if is_new && !first.exists() { first } else { further_key_file(&first, keys) };
+            keys.store(&path)?;
+            further.extend((!is_new).then_some(path));
+        }
+        File::open(&self.dir)?.sync_all()?;
+        Ok(further)
+    }
+
+    /// Drops keys that have expired and been replaced. A node's newest stays, so that its name and
+    /// identity do.
+    fn tidy(&mut self) {
+        let mut kept: BTreeMap<&Name, (u16, usize)> = BTreeMap::new();
+        for (index, member) in self.members.iter().enumerate() {
+            let newest = kept.entry(&member.name).or_insert((0, index));
+            *newest = (*newest).max((member.signer.generation, index));
+        }
+        let kept: std::collections::BTreeSet<usize> =
+            kept.into_values().map(|(_, index)| index).chain(self.boards().into_values()).collect();
+        let (now, mut indices) = (now(), 0..);
+        self.members.retain(|member| {
+            indices.next().is_some_and(|index| kept.contains(&index)) || member.validity.end > now
+        });
+
+        // A start only times a change of keys. Without one, a grandmaster with an old date still locks.
+        let mut seen = std::collections::BTreeSet::new();
+        for member in self.members.iter_mut().filter(|member| !member.is_revoked) {
+            if seen.insert((member.name.clone(), member.spare)) {
+                member.validity.start = 0;
+            }
+        }
+    }
+}
+
+pub(super) fn unless_there(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(
+        |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) },
+    )
+}

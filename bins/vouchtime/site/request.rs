@@ -1,0 +1,62 @@
+//! `vouchtime site request`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use vouchtime_auth::{NodeKeys, Request, Roster, files};
+use vouchtime_daemon::config::{KEY_FILE, ROSTER_FILE};
+use vouchtime_daemon::{further_key_file, key_files, system_rng};
+
+use super::{Nodes, shown};
+
+const REQUEST_FILE: &str = "request.toml";
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The node's folder. One that is enrolled already needs no name or role
+    dir: PathBuf,
+    #[command(flatten)]
+    node: Nodes,
+}
+
+pub(super) fn load(path: &Path) -> Result<Request> {
+    Request::load(path).with_context(|| format!("cannot use the request {}", path.display()))
+}
+
+pub(super) fn run(Arguments { dir, node }: &Arguments) -> Result<()> {
+    let (first, path) = (dir.join(KEY_FILE), dir.join(REQUEST_FILE));
+    let held = key_files(&first);
+    // The authority checks the name and the role, so the roster need not be believed here.
+    let enrolled = Roster::load_unpinned(&dir.join(ROSTER_FILE)).ok().and_then(|roster| {
+        let member = held.iter().find_map(|path| roster.holder_of(&NodeKeys::load(path).ok()?))?;
+        Some((member.name.clone(), *member.roles.first()?))
+    });
+    let (name, role) = match (&node.list()[..], &enrolled) {
+        ([only], _) | ([], Some(only)) => only.clone(),
+        _ => bail!(
+            "say who this node is, with one of --grandmaster, --transparent-clock and --slave"
+        ),
+    };
+    let keys = NodeKeys::generate(&mut system_rng()?);
+    let key_file = if held.is_empty() { first } else { further_key_file(&first, &keys) };
+    let write = || {
+        fs::create_dir_all(dir)?;
+        keys.store(&key_file)?;
+        files::replace(&path, 0o644, &Request::new(name.clone(), role, &keys).to_toml())
+    };
+    write().with_context(|| format!("cannot write into {}", dir.display()))?;
+    let (command, back) = match enrolled {
+        Some(_) => ("rotate", "the new roster".to_owned()),
+        None => ("add", format!("the files of SITE/{name}")),
+    };
+    Ok(writeln!(
+        io::stdout(),
+        "Made keys for {role} {name} in {}, with fingerprint {}.\n\
+         Take {} to the authority, run `vouchtime site {command} SITE --request {REQUEST_FILE}`, and bring {back} back.",
+        shown(&key_file),
+        keys.public().fingerprint(),
+        shown(&path),
+    )?)
+}

@@ -1,0 +1,99 @@
+//! `vouchtime site show`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use vouchtime_auth::{AuthorityPublicKey, Member, Roster};
+use vouchtime_daemon::config::{AUTHORITY_FILE, ROSTER_FILE};
+
+use super::{date, now};
+use crate::{json, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A site's folder, a node's folder, or a roster
+    path: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Reads a roster, by `authority` or else by the authority's key beside it. With neither, nothing
+/// shows whose it is, and that is said.
+pub(crate) fn open_roster(path: &Path, authority: Option<&Path>) -> Result<Roster> {
+    let beside = path.with_file_name(AUTHORITY_FILE);
+    let roster = match authority.or(beside.exists().then_some(&beside)) {
+        Some(key) => Roster::load(path, AuthorityPublicKey::load(key).with_context(|| format!("cannot use the authority's key {}", key.display()))?),
+        None => Roster::load_unpinned(path).inspect(|roster| {
+            let _ = writeln!(io::stderr(), "warning: no {AUTHORITY_FILE} is beside the roster, so check that your site's authority is {}", roster.authority());
+        }),
+    };
+    roster.with_context(|| format!("cannot use the roster {}", path.display()))
+}
+
+fn standing(member: &Member, now: u64) -> &'static str {
+    match member.validity {
+        _ if member.is_revoked => "revoked",
+        ref validity if now < validity.start => "pending",
+        ref validity if now >= validity.end => "expired",
+        _ => "valid",
+    }
+}
+
+pub(super) fn run(Arguments { path, json }: &Arguments) -> Result<()> {
+    let roster =
+        open_roster(&if path.is_dir() { path.join(ROSTER_FILE) } else { path.clone() }, None)?;
+    let (mut members, now): (Vec<&Member>, u64) =
+        (roster.members().iter().map(|member| &**member).collect(), now());
+    members.sort_by_key(|member| {
+        (member.roles.first().map(|role| *role as u8), &member.name, member.signer.generation)
+    });
+    if *json {
+        let keys = members.iter().map(|member| {
+            json!({
+                "name": member.name, "roles": member.roles, "clock_identity": member.signer.clock.to_string(),
+                "generation": member.signer.generation, "spare": member.spare, "status": standing(member, now),
+                "valid_from": member.validity.start, "valid_until": member.validity.end, "fingerprint": member.keys().fingerprint(),
+            })
+        });
+        let keys: Vec<serde_json::Value> = keys.collect();
+        return Ok(json::print(
+            &json!({"site": roster.site(), "version": roster.version(), "authority": roster.authority(), "keys": keys}),
+        )?);
+    }
+    let rows = members.iter().map(|member| {
+        let roles: Vec<&str> = member.roles.iter().map(|role| role.as_str()).collect();
+        let status = match standing(member, now) {
+            "pending" => format!("from {}", date(member.validity.start)),
+            other => other.into(),
+        };
+        [
+            member.name.to_string()
+                + &if member.spare == 0 {
+                    String::new()
+                } else {
+                    format!("+spare{}", member.spare)
+                },
+            roles.join(", "),
+            member.signer.generation.to_string(),
+            status,
+            date(member.validity.end)[..10].into(),
+            member.keys().fingerprint(),
+        ]
+    });
+    let heading = ["node", "role", "key", "status", "until", "fingerprint"].map(String::from);
+    let mut out = io::stdout().lock();
+    writeln!(
+        out,
+        "Site {}, roster version {}\nAuthority {}\n",
+        roster.site(),
+        roster.version(),
+        roster.authority()
+    )?;
+    table::lines([heading].into_iter().chain(rows))
+        .iter()
+        .try_for_each(|line| writeln!(out, "{line}"))?;
+    Ok(())
+}

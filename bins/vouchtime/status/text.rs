@@ -1,0 +1,161 @@
+//! A report in words, as lines that are safe on a terminal.
+
+use std::time::Duration;
+
+use vouchtime_auth::Role;
+use vouchtime_auth::files::printable;
+use vouchtime_daemon::config::Mode;
+use vouchtime_daemon::{Alarm, Report};
+use vouchtime_wire::Span;
+
+use crate::site::date;
+use crate::table;
+
+fn length(nanos: i64) -> String {
+    Span::nanos(nanos).to_string()
+}
+
+fn age(millis: u64) -> String {
+    humantime::format_duration(Duration::from_secs(millis / 1000)).to_string()
+}
+
+pub(super) fn headline(report: &Report) -> String {
+    let Report { name, role, state, .. } = report;
+    let to = report
+        .grandmaster
+        .as_ref()
+        .filter(|_| state == "locked")
+        .map_or(String::new(), |name| format!(" to {name}"));
+    let verdict = match report.alarms.len() {
+        _ if report.ok => "all is well".into(),
+        0 => "not ready".into(),
+        1 => "1 alarm".into(),
+        count => format!("{count} alarms"),
+    };
+    format!("{role} {name}: {}{to}, {verdict}", printable(state))
+}
+
+/// The obstacle first, then every other alarm.
+pub(super) fn trouble(report: &Report) -> Vec<String> {
+    let describe = |label: &str, alarm: &Alarm| {
+        let since = match (alarm.age_ms, alarm.count) {
+            (0, _) => String::new(),
+            (millis, 1) => format!(", for {}", age(millis)),
+            (millis, count) => format!(", {count} times in {}", age(millis)),
+        };
+        [
+            format!("{label:9}{alarm}{since}"),
+            format!("{:9}{}", "", printable(&alarm.message)),
+            format!("{:9}{}", "  remedy", printable(&alarm.remedy)),
+        ]
+    };
+    let others = report.alarms.iter().filter(|alarm| report.obstacle.as_ref() != Some(alarm));
+    let obstacle = report.obstacle.iter().map(|alarm| describe("OBSTACLE", alarm));
+    obstacle.chain(others.map(|alarm| describe("ALARM", alarm))).flatten().collect()
+}
+
+pub(super) fn facts(report: &Report) -> Vec<String> {
+    let offset = report.offset_ns.map(|offset| {
+        let trust = match (report.verified, report.mode) {
+            (true, _) => "verified",
+            (_, Mode::Off) => "plain PTP",
+            _ => "NOT VERIFIED",
+        };
+        format!("{} at the last sample, {trust}", length(offset))
+    });
+    let bounds = report.bound_ns.zip(report.insider_bound_ns).map(|(outsider, insider)| {
+        format!("{} against outsiders, {} against insiders", length(outsider), length(insider))
+    });
+    let source = report.clock_class.map(|class| match (report.source_error_ns, class) {
+        (Some(error), _) => format!("class {class}, within {} of its reference", length(error)),
+        (None, 248) => "class 248, free-running".into(),
+        (None, _) => format!("class {class}"),
+    });
+    let codes = report.smp_synch.zip(report.pmu_time_quality).map(|(smp_synch, quality)| {
+        let synch = ["none", "local", "global"].get(usize::from(smp_synch)).unwrap_or(&"");
+        let limits = [
+            "under 100 ns",
+            "under 1 µs",
+            "under 10 µs",
+            "under 100 µs",
+            "under 1 ms",
+            "under 10 ms",
+        ];
+        let limit = limits.get(usize::from(quality).wrapping_sub(1)).unwrap_or(&"worse or unknown");
+        format!("SmpSynch {smp_synch} ({synch}), PMU time quality {quality} ({limit})")
+    });
+    let keys = report.roster_version.zip(report.key_generation).map(|(version, key)| {
+        let until = report
+            .key_expires
+            .map_or(String::new(), |secs| format!(", enrolled until {}", &date(secs)[..10]));
+        format!("version {version}; signs with key {key}{until}")
+    });
+    let work = match report.role {
+        Role::Slave => format!("steering {}; {} samples", report.steer, report.samples),
+        _ => format!("{} Follow_Ups sent", report.follow_ups_sent),
+    };
+    let refused: u64 = report.rejected.values().fold(0, |sum, count| sum.saturating_add(*count));
+    let daemon =
+        format!("mode {}, up {}; {work}, {refused} refusals", report.mode, age(report.uptime_ms));
+    let unvouched = report
+        .unvouched_ns
+        .map(|share| format!("{} added by switches that do not sign", length(share)));
+    let rows = [
+        ("offset", offset),
+        ("bounds", bounds),
+        ("unvouched", unvouched),
+        ("source", source),
+        ("codes", codes),
+        ("roster", keys),
+        ("daemon", Some(daemon)),
+    ];
+    let ports = report.ports.iter().map(|port| {
+        let timestamps =
+            port.timestamps.as_ref().map_or(String::new(), |kind| format!(", {kind} timestamps"));
+        ("port", Some(format!("{}: {}{timestamps}", port.name, port.state)))
+    });
+    table::lines(
+        rows.into_iter().chain(ports).filter_map(|(label, value)| Some([label.into(), value?])),
+    )
+}
+
+/// Each clock's part in the last sample.
+pub(super) fn path(report: &Report) -> Vec<String> {
+    let Some((grandmaster, last_link)) =
+        report.grandmaster.as_ref().zip(report.link_delay_ns).filter(|_| report.verified)
+    else {
+        return Vec::new();
+    };
+    let total: f64 = report
+        .path
+        .iter()
+        .map(|hop| hop.residence_ns as f64 + hop.link_delay_ns as f64)
+        .sum::<f64>()
+        + last_link as f64;
+    let share = |nanos: f64| {
+        if total > 0.0 { format!("{:.0} %", 100.0 * nanos / total) } else { String::new() }
+    };
+    let hops = report.path.iter().map(|hop| {
+        let bound = hop.bound_ns.map_or("unsigned".into(), length);
+        [
+            hop.name.to_string(),
+            length(hop.link_delay_ns),
+            length(hop.residence_ns),
+            share(hop.link_delay_ns as f64 + hop.residence_ns as f64),
+            bound,
+        ]
+    });
+    let first = [
+        ["path", "link before", "residence", "share", "bound so far"],
+        [grandmaster.as_str(), "", "", "", ""],
+    ]
+    .map(|row| row.map(String::from));
+    let own = [
+        report.name.to_string(),
+        length(last_link),
+        String::new(),
+        share(last_link as f64),
+        String::new(),
+    ];
+    table::lines(first.into_iter().chain(hops).chain([own]))
+}

@@ -1,0 +1,76 @@
+//! A node's signed request to be enrolled, so that its secret keys never have to leave it.
+
+use std::io;
+use std::path::Path;
+
+use ed25519_dalek::Signer as _;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, FileError, FormatV1, hex_array};
+use crate::{Name, NodeKeys, PublicKeys, Role, keys};
+
+const LIMIT: usize = 4096;
+
+/// A request whose signature has held. That shows that its keys' holder asks for this name and
+/// role, and not who that is: compare the [fingerprint](PublicKeys::fingerprint).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Request {
+    format: FormatV1,
+    name: Name,
+    role: Role,
+    #[serde(with = "hex_array")]
+    ed25519: [u8; 32],
+    #[serde(with = "hex_array")]
+    bls: [u8; 96],
+    #[serde(with = "hex_array")]
+    bls_proof: [u8; 48],
+    #[serde(with = "hex_array")]
+    signature: [u8; 64],
+}
+
+impl Request {
+    /// Signs one.
+    pub fn new(name: Name, role: Role, keys: &NodeKeys) -> Self {
+        let PublicKeys { ed25519, bls, bls_proof } = keys.public();
+        let unsigned =
+            Self { format: FormatV1, name, role, ed25519, bls, bls_proof, signature: [0; 64] };
+        Self { signature: keys.ed25519.sign(&unsigned.statement()).to_bytes(), ..unsigned }
+    }
+
+    /// Reads a file, and checks its signature.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let request: Self = files::parse(&files::read_text(path, LIMIT)?)?;
+        let holds = keys::ed25519_key(&request.ed25519)
+            .is_some_and(|key| keys::ed25519_holds(&key, &request.statement(), &request.signature));
+        let changed = "its signature does not hold: it was changed after the node signed it";
+        if holds { Ok(request) } else { Err(io::Error::other(changed).into()) }
+    }
+
+    /// The text of its file.
+    pub fn to_toml(&self) -> String {
+        let body = toml::to_string(self).expect("a request holds only strings and integers");
+        format!("# A vouchtime node's request to be enrolled. It is public.\n{body}")
+    }
+
+    /// The name that it asks for.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// The role that it asks for.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The keys to enrol.
+    pub fn keys(&self) -> PublicKeys {
+        PublicKeys { ed25519: self.ed25519, bls: self.bls, bls_proof: self.bls_proof }
+    }
+
+    fn statement(&self) -> Vec<u8> {
+        let (role, name) = ([self.role as u8], self.name.as_str().as_bytes());
+        [&b"vouchtime request\0\x01"[..], &role, &self.ed25519, &self.bls, &self.bls_proof, name]
+            .concat()
+    }
+}

@@ -1,0 +1,96 @@
+//! What a daemon still needs once it has started. It gives up all else.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use vouchtime_auth::Role;
+use vouchtime_auth::files::folder_of;
+use vouchtime_linux::sandbox::{self, Capability, Needs};
+use vouchtime_linux::{Transport, process};
+
+use crate::config::{Config, Mode, Steer, Timestamps};
+use crate::{Line, key_files};
+
+/// What a configuration asks of its host.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Demands {
+    /// Each port's.
+    pub interfaces: Vec<String>,
+    /// Ports are opened anew whenever their links change, so these are needed for good.
+    pub capabilities: Vec<Capability>,
+    /// Those that exist.
+    pub key_files: Vec<PathBuf>,
+    /// Where a slave may come to feed chronyd.
+    pub chrony_socket: Option<PathBuf>,
+}
+
+impl Demands {
+    /// Those of `config`.
+    pub fn of(config: &Config) -> Self {
+        let (ports, clock, role) = (config.port_plans(), &config.file.clock, config.role());
+        let may_use_hardware = clock.steer != Steer::Virtual
+            && matches!(clock.timestamps, Timestamps::Auto | Timestamps::Hardware);
+        let may_steer = role != Role::TransparentClock
+            && matches!(clock.steer, Steer::Auto | Steer::System | Steer::Phc);
+        let capabilities = [
+            (
+                Capability::CAP_NET_RAW,
+                ports.iter().any(|port| port.transport == Transport::Ethernet),
+            ),
+            (
+                Capability::CAP_NET_BIND_SERVICE,
+                ports.iter().any(|port| port.transport != Transport::Ethernet),
+            ),
+            (Capability::CAP_NET_ADMIN, may_use_hardware),
+            (Capability::CAP_SYS_TIME, may_steer),
+        ];
+        let may_feed_chrony =
+            role == Role::Slave && matches!(clock.steer, Steer::Auto | Steer::Chrony);
+        Self {
+            interfaces: ports.into_iter().map(|port| port.interface).collect(),
+            capabilities: capabilities
+                .into_iter()
+                .filter(|(_, is_needed)| *is_needed)
+                .map(|(capability, _)| capability)
+                .collect(),
+            key_files: if config.file.security.mode == Mode::Off {
+                Vec::new()
+            } else {
+                key_files(&config.paths().key)
+            },
+            chrony_socket: may_feed_chrony.then(|| config.chrony_socket()),
+        }
+    }
+}
+
+/// Call it before any thread is started.
+pub(crate) fn confine(config: &Config) -> Result<Line> {
+    let (Demands { capabilities, key_files, chrony_socket, .. }, paths) =
+        (Demands::of(config), config.paths());
+    let mut needs = Needs::default();
+    needs.owned.push(paths.state);
+    // A file is replaced by another of its name, so it is the folder that counts.
+    let roster = (!key_files.is_empty()).then_some(paths.roster);
+    for file in key_files.into_iter().chain(roster) {
+        needs.readable.push(folder_of(&file).into());
+        needs
+            .readable
+            .extend(file.canonicalize().ok().as_deref().map(folder_of).map(PathBuf::from));
+        needs.readable.push(file);
+    }
+    if config.role() == Role::Slave && capabilities.contains(&Capability::CAP_SYS_TIME) {
+        // To look out for other time daemons.
+        needs.readable.push("/proc".into());
+        needs.readable.extend(
+            process::may_set_time().then(process::steering_lock).flatten().map(PathBuf::from),
+        );
+    }
+    needs.reached.extend(chrony_socket);
+    // A driver may make its clock's device anew whenever its link comes up.
+    needs.devices = capabilities.contains(&Capability::CAP_NET_ADMIN).then(|| "/dev".into());
+    needs.capabilities = capabilities;
+
+    let kept = sandbox::enter(&needs).context("cannot give up privileges")?;
+    Ok(Line::Confined { capabilities: kept.capabilities, landlock: kept.has_landlock })
+}

@@ -1,0 +1,409 @@
+//! Keeps count of what the node says, and works out its alarms and its report.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use vouchtime_auth::{Member, Name, Reason, Role};
+use vouchtime_clock::{Event, Notice, PortState, Quality, Settings, State, Status, TimeSource};
+use vouchtime_wire::{Master, Span};
+
+use super::{PortReport, Report, pmu_time_quality, smp_synch};
+use crate::alarm::{Alarms, Condition};
+use crate::config::Mode;
+use crate::output::bound;
+use crate::{Alarm, Enrolment, Line, Sample};
+
+/// A refusal's alarm is cleared after this long without it, or three of the longest interval.
+const QUIET: Duration = Duration::from_secs(10);
+/// A node may lack time for this long after its start before that is an alarm.
+const START: Duration = Duration::from_secs(30);
+const DAY: u64 = 86_400;
+const EXPIRY_WARNINGS: [(u64, Condition); 3] = [
+    (7, Condition::KeyExpires7Days),
+    (30, Condition::KeyExpires30Days),
+    (90, Condition::KeyExpires90Days),
+];
+
+/// What only the driver can find out.
+pub(crate) struct Present<'a> {
+    pub(crate) status: Option<Status>,
+    /// With the key in use.
+    pub(crate) enrolment: Option<(&'a Enrolment, &'a Member)>,
+    /// What keys are judged by: the site's time, or else the host's.
+    pub(crate) date: vouchtime_wire::Instant<Master>,
+    pub(crate) is_site_time: bool,
+}
+
+pub(crate) struct Monitor {
+    pub(crate) alarms: Alarms,
+    /// Conditions that the driver sets and clears, with their messages.
+    standing: Vec<(Condition, String)>,
+    name: Name,
+    role: Role,
+    mode: Mode,
+    has_source: bool,
+    started: Instant,
+    ports: Vec<(String, PortState)>,
+    /// The ports that a foreign grandmaster keeps from serving.
+    kept_out: BTreeSet<usize>,
+    sample: Option<Sample>,
+    quality: Option<Quality>,
+    /// The last Follow_Up sent shows that time passes until then.
+    passing_until: Instant,
+    newest_roster: u64,
+    /// Whose key to warn of besides our own, as of this roster version.
+    next_to_expire: Option<(u64, Option<Arc<Member>>)>,
+    samples: u64,
+    steps: u64,
+    follow_ups_sent: u64,
+    rejected: BTreeMap<Reason, u64>,
+}
+
+impl Monitor {
+    pub(crate) fn new(settings: &Settings, mode: Mode, ports: &[String]) -> Self {
+        let longest = settings
+            .log_sync_interval
+            .max(settings.log_announce_interval)
+            .max(settings.log_pdelay_interval);
+        let started = Instant::now();
+        Self {
+            alarms: Alarms::new(QUIET.max((Span::from_log_secs(longest) * 3).as_duration())),
+            standing: Vec::new(),
+            name: settings.name.clone(),
+            role: settings.role,
+            mode,
+            has_source: !matches!(settings.source, TimeSource::Free),
+            started,
+            ports: ports.iter().map(|port| (port.clone(), PortState::Listening)).collect(),
+            kept_out: BTreeSet::new(),
+            sample: None,
+            quality: None,
+            passing_until: started,
+            newest_roster: 0,
+            next_to_expire: None,
+            samples: 0,
+            steps: 0,
+            follow_ups_sent: 0,
+            rejected: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn has_source(&self) -> bool {
+        self.has_source
+    }
+
+    /// A condition holds from now on, with this message, or no longer does.
+    pub(crate) fn set(&mut self, condition: Condition, message: Option<String>) {
+        self.standing.retain(|(own, _)| *own != condition);
+        self.standing.extend(message.map(|message| (condition, message)));
+    }
+
+    pub(crate) fn sent_follow_up(&mut self, log_interval: i8) {
+        self.follow_ups_sent += 1;
+        self.passing_until =
+            Instant::now() + (Span::from_log_secs(log_interval.clamp(0, 4)) * 3).as_duration();
+    }
+
+    /// Takes an event with its line. For a rejection, returns how often its alarm has had one.
+    pub(crate) fn observe(&mut self, event: &Event, line: &Line) -> Option<u64> {
+        match (event, line) {
+            (_, Line::Rejected { reason, blame, port, .. }) => {
+                *self.rejected.entry(*reason).or_default() += 1;
+                return Some(
+                    self.alarms.happened(Alarm::refusal(*reason, port, blame), Instant::now()),
+                );
+            }
+            (_, Line::Sample(sample)) => {
+                (self.sample, self.samples) = (Some(sample.clone()), self.samples + 1)
+            }
+            (_, Line::Step { .. }) => self.steps += 1,
+            (Event::Port { port, state }, _) => self.ports[*port].1 = *state,
+            (Event::Quality(quality), _) => self.quality = Some(*quality),
+            (Event::Notice(notice), _) => self.notice(notice),
+            _ => {}
+        }
+        None
+    }
+
+    fn notice(&mut self, notice: &Notice) {
+        let alarm = match *notice {
+            Notice::NewerRoster(version) => {
+                return self.newest_roster = self.newest_roster.max(version);
+            }
+            Notice::WaitingForForeign { port } => return self.kept_out.extend([port]),
+            Notice::NoTimestamp { port } => Alarm::of(
+                Condition::NoTimestamps,
+                &self.ports[port].0,
+                "Event messages come without a timestamp.",
+            ),
+            Notice::ClockJumped => {
+                Alarm::of(Condition::ClockJumped, "", "Something else has moved the clock.")
+            }
+            _ => return,
+        };
+        self.alarms.happened(alarm, Instant::now());
+    }
+
+    pub(crate) fn review(&mut self, present: &Present<'_>) {
+        let mut found: Vec<Alarm> = self
+            .standing
+            .iter()
+            .map(|(condition, message)| Alarm::of(*condition, "", message))
+            .collect();
+        let down = self.ports.iter().filter(|(_, state)| *state == PortState::Faulty);
+        found.extend(
+            down.map(|(port, _)| Alarm::of(Condition::PortDown, port, "The port has no link.")),
+        );
+        self.kept_out.retain(|port| self.ports[*port].1 == PortState::Listening);
+        found.extend(self.kept_out.iter().map(|port| {
+            Alarm::of(
+                Condition::NotServing,
+                &self.ports[*port].0,
+                "Devices there may depend on a foreign grandmaster.",
+            )
+        }));
+        let is_starting = self.started.elapsed() < START;
+        found.extend(
+            self.shortfall(present.status.as_ref())
+                .filter(|alarm| !is_starting || alarm.name != Condition::NoTime.as_str()),
+        );
+        if self.mode != Mode::Off
+            && self.role == Role::Slave
+            && self.sample.as_ref().is_some_and(|sample| !sample.verified)
+        {
+            found.push(Alarm::of(
+                Condition::UnverifiedTime,
+                "",
+                "The time in use has not been verified.",
+            ));
+        }
+        // A holdover of its own has class 7, and one that has run out is not traceable.
+        let is_lost = |quality: Quality| quality.clock.class == 7 || !quality.is_traceable;
+        if self.has_source && !is_starting && self.quality.is_none_or(is_lost) {
+            found.push(Alarm::of(Condition::SourceLost, "", "The source gives no traceable time."));
+        }
+        if let Some((enrolment, own_key)) = present.enrolment {
+            found.extend(self.key_alarms(enrolment, own_key, present));
+        }
+        self.alarms.review(found, Instant::now());
+    }
+
+    fn key_alarms(
+        &mut self,
+        enrolment: &Enrolment,
+        own_key: &Member,
+        present: &Present<'_>,
+    ) -> Vec<Alarm> {
+        let (version, mut found) = (enrolment.roster().version(), Vec::new());
+        if self.newest_roster > version {
+            let message = format!(
+                "The grandmaster has roster version {}, and this node {version}.",
+                self.newest_roster
+            );
+            found.push(Alarm::of(Condition::RosterBehind, "", message));
+        }
+        if enrolment.last_key().is_none() {
+            found.push(Alarm::of(
+                Condition::NotEnrolled,
+                "",
+                "The roster has none of this node's keys, or has revoked them.",
+            ));
+        } else if present.is_site_time && !own_key.in_date(present.date) {
+            found.push(Alarm::of(
+                Condition::KeyOutOfDate,
+                "",
+                "This node's key is not valid at the grandmaster's time.",
+            ));
+        }
+        let secs = present.date.since_epoch().as_duration().as_secs();
+        self.next_to_expire.take_if(|(known, next)| {
+            *known != version || next.as_ref().is_some_and(|next| next.validity.end <= secs)
+        });
+        let (_, other) =
+            self.next_to_expire.get_or_insert_with(|| (version, enrolment.next_to_expire(secs)));
+        // Keys that were made together expire together, and one alarm says that.
+        let own = enrolment.last_key();
+        let other = other
+            .as_deref()
+            .filter(|other| own.is_none_or(|own| other.validity.end < own.validity.end));
+        found.extend(own.into_iter().chain(other).filter_map(|member| expiry_alarm(member, secs)));
+        found
+    }
+
+    /// What keeps the node from its job, as far as its state alone tells.
+    fn shortfall(&self, status: Option<&Status>) -> Option<Alarm> {
+        let (condition, message) = match (self.state(status), self.role) {
+            ("locked" | "serving" | "standby" | "forwarding", _) => return None,
+            ("holdover", _) => {
+                (Condition::Holdover, "Time has stopped coming, and the bounds grow.")
+            }
+            ("unsynchronised", _) => (
+                Condition::Unsynchronised,
+                "The clock may be wrong by more than security.max-error.",
+            ),
+            ("locking", _) => {
+                (Condition::NoTime, "Time is coming, and the clock is not yet brought to it.")
+            }
+            (_, Role::Grandmaster) => {
+                (Condition::NoTime, "No port serves yet: each listens first.")
+            }
+            _ => (Condition::NoTime, "No grandmaster's time is coming."),
+        };
+        let mut alarm = Alarm::of(condition, "", message);
+        if self.role == Role::Grandmaster || self.state(status) == "locking" {
+            alarm.remedy = "Wait a few seconds.".into();
+        }
+        Some(alarm)
+    }
+
+    pub(crate) fn state(&self, status: Option<&Status>) -> &'static str {
+        let has = |wanted| self.ports.iter().any(|(_, state)| *state == wanted);
+        match (status, self.role) {
+            (Some(status), _) => status.state.as_str(),
+            (_, Role::Grandmaster) if has(PortState::Master) => "serving",
+            (_, Role::Grandmaster) if has(PortState::Passive) => "standby",
+            (_, Role::TransparentClock) if Instant::now() < self.passing_until => "forwarding",
+            _ => "listening",
+        }
+    }
+
+    pub(crate) fn report(
+        &self,
+        status: Option<&Status>,
+        enrolment: Option<(&Enrolment, &Member)>,
+        steer: String,
+        timestamps: impl Iterator<Item = Option<String>>,
+    ) -> Report {
+        let alarms = self.alarms.list(Instant::now());
+        let obstacle =
+            self.shortfall(status).map(|shortfall| cause(&alarms).cloned().unwrap_or(shortfall));
+        let sample = self.sample.as_ref();
+        let bounds = status.and_then(|status| status.bounds);
+        let (clock_class, source_error_ns) =
+            match self.quality.filter(|_| self.role == Role::Grandmaster) {
+                Some(quality) => (Some(quality.clock.class), quality.error.map(bound)),
+                None => (
+                    sample.map(|sample| sample.clock_class),
+                    sample.and_then(|sample| sample.source_error_ns),
+                ),
+            };
+        let is_in_step =
+            status.is_some_and(|status| matches!(status.state, State::Locked | State::Holdover));
+        let total = bounds
+            .zip(source_error_ns)
+            .map(|(bounds, source)| bound(bounds.outsider).saturating_add(source));
+        let state = self.state(status).into();
+        let ports = self.ports.iter().zip(timestamps);
+        Report {
+            ok: obstacle.is_none() && alarms.is_empty(),
+            name: self.name.clone(),
+            role: self.role,
+            mode: self.mode,
+            steer,
+            state,
+            uptime_ms: self.started.elapsed().as_millis() as u64,
+            grandmaster: status.and_then(|status| status.grandmaster.clone()),
+            offset_ns: sample.map(|sample| sample.offset_ns),
+            verified: sample.is_some_and(|sample| sample.verified),
+            bound_ns: bounds.map(|bounds| bound(bounds.outsider)),
+            insider_bound_ns: bounds.map(|bounds| bound(bounds.insider)),
+            unvouched_ns: sample.and_then(|sample| sample.unvouched_ns),
+            clock_class,
+            source_error_ns,
+            smp_synch: status.map(|status| smp_synch(status.state, clock_class.unwrap_or(u8::MAX))),
+            pmu_time_quality: status.map(|_| pmu_time_quality(total.filter(|_| is_in_step))),
+            path: sample.map(|sample| sample.path.clone()).unwrap_or_default(),
+            link_delay_ns: sample.map(|sample| sample.link_delay_ns),
+            ports: ports
+                .map(|((name, state), timestamps)| PortReport {
+                    name: name.clone(),
+                    state: *state,
+                    timestamps,
+                })
+                .collect(),
+            roster_version: enrolment.map(|(enrolment, _)| enrolment.roster().version()),
+            key_generation: enrolment.map(|(_, own)| own.signer.generation),
+            key_expires: enrolment
+                .and_then(|(enrolment, _)| enrolment.last_key())
+                .map(|own| own.validity.end),
+            samples: self.samples,
+            steps: self.steps,
+            follow_ups_sent: self.follow_ups_sent,
+            rejected: self
+                .rejected
+                .iter()
+                .map(|(reason, count)| (reason.to_string(), *count))
+                .collect(),
+            obstacle,
+            alarms,
+        }
+    }
+}
+
+/// The alarm that best explains a lack of time.
+fn cause(alarms: &[Alarm]) -> Option<&Alarm> {
+    // What merely fails to come is mostly a consequence of something that was refused.
+    const SYMPTOMS: [Reason; 6] = [
+        Reason::NoFollowUp,
+        Reason::NoPeerDelay,
+        Reason::NotNeighbour,
+        Reason::NoAnnounce,
+        Reason::UnknownSession,
+        Reason::UnconfirmedSession,
+    ];
+    let rank = |alarm: &Alarm| match (alarm.name.parse(), alarm.name.parse::<Reason>()) {
+        (Ok(Condition::NotServing | Condition::KeyOutOfDate | Condition::NoTimestamps), _) => {
+            Some(0)
+        }
+        (_, Ok(reason)) => Some(1 + u8::from(SYMPTOMS.contains(&reason))),
+        (Ok(Condition::PortDown), _) => Some(3),
+        _ => None,
+    };
+    alarms
+        .iter()
+        .filter_map(|alarm| Some((rank(alarm)?, alarm)))
+        .min_by_key(|(rank, _)| *rank)
+        .map(|(_, alarm)| alarm)
+}
+
+fn expiry_alarm(member: &Member, secs: u64) -> Option<Alarm> {
+    let left = member.validity.end.checked_sub(secs)?;
+    let (_, condition) = EXPIRY_WARNINGS.into_iter().find(|(days, _)| left <= days * DAY)?;
+    let date =
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(member.validity.end));
+    Some(Alarm::of(condition, member.name.as_str(), format!("Its key expires at {date}.")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiry_is_warned_of_90_30_and_7_days_before() {
+        let nodes = [("gm".parse().unwrap(), Role::Grandmaster)];
+        let site =
+            vouchtime_auth::Site::generate(&nodes, 0..100 * DAY, &mut crate::system_rng().unwrap())
+                .unwrap();
+        let at = |secs| {
+            expiry_alarm(&site.roster.members()[0], secs)
+                .map_or(String::new(), |alarm| alarm.name.replace("key-expires-in-", ""))
+        };
+        let moments =
+            [10 * DAY - 1, 10 * DAY, 70 * DAY - 1, 70 * DAY, 93 * DAY - 1, 93 * DAY, 101 * DAY];
+        assert_eq!(moments.map(at), ["", "90-days", "90-days", "30-days", "30-days", "7-days", ""]);
+    }
+
+    #[test]
+    fn the_obstacle_is_the_cause_and_not_what_follows_from_it() {
+        let alarms = [
+            Alarm::of(Condition::Holdover, "", ""),
+            Alarm::refusal(Reason::NoPeerDelay, "eth0", ""),
+            Alarm::refusal(Reason::OtherSite, "eth0", ""),
+        ];
+        assert_eq!(
+            [3, 2, 1].map(|count| cause(&alarms[..count]).map(|alarm| &*alarm.name)),
+            [Some("other-site"), Some("no-peer-delay"), None]
+        );
+    }
+}

@@ -1,0 +1,130 @@
+//! Debian packages.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::toolchain::{Architecture, Toolchain};
+use crate::{cargo, output_of, root, succeed};
+
+const ROLES: [&str; 3] = ["grandmaster", "transparent-clock", "slave"];
+const CAPABILITIES: &str = "CAP_NET_RAW CAP_NET_ADMIN CAP_NET_BIND_SERVICE";
+const SCRIPTS: [(&str, &str); 3] = [
+    ("postinst", include_str!("../debian/postinst")),
+    ("prerm", include_str!("../debian/prerm")),
+    ("postrm", include_str!("../debian/postrm")),
+];
+
+pub(crate) fn run(architectures: &[Architecture]) -> Result<()> {
+    // This machine's own build writes the manuals.
+    succeed(&mut cargo("build --locked --release"))?;
+    for architecture in architectures {
+        let toolchain = Toolchain::find(*architecture)?;
+        succeed(&mut toolchain.cargo("build --locked --release"))?;
+        let own = root().join("target/release/vouchtime");
+        let package = package(
+            &toolchain,
+            *architecture,
+            &toolchain.release_folder(),
+            &own,
+            &root().join("target/dist"),
+        )?;
+        println!("{}", package.canonicalize()?.display());
+    }
+    Ok(())
+}
+
+/// Packs the programs in `built` into a file in `into`. `tool` is a `vouchtime` that runs here.
+pub(crate) fn package(
+    toolchain: &Toolchain,
+    architecture: Architecture,
+    built: &Path,
+    tool: &Path,
+    into: &Path,
+) -> Result<PathBuf> {
+    let staging = tempfile::tempdir()?;
+    let (tree, docs) = (staging.path(), staging.path().join("usr/share/doc/vouchtime"));
+    let write = |path: &str, mode: u32, text: &str| {
+        let path = tree.join(path);
+        fs::create_dir_all(path.parent().context("no folder")?)?;
+        fs::write(&path, text)?;
+        anyhow::Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
+    };
+
+    let mut libc = 0;
+    ["usr/bin", "etc/vouchtime", "usr/share/doc"]
+        .into_iter()
+        .try_for_each(|folder| fs::create_dir_all(tree.join(folder)))?;
+    for program in
+        ROLES.map(|role| format!("vouchtime-{role}")).into_iter().chain(["vouchtime".into()])
+    {
+        succeed(
+            toolchain
+                .binutil("strip")
+                .arg(built.join(&program))
+                .arg("-o")
+                .arg(tree.join("usr/bin").join(&program)),
+        )?;
+        let headers = output_of(toolchain.binutil("objdump").arg("-p").arg(built.join(&program)))?;
+        let versions = headers
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix("GLIBC_2.")?.split('.').next()?.parse().ok());
+        libc = versions.fold(libc, u32::max);
+    }
+    for role in ROLES {
+        let capabilities = if role == "transparent-clock" {
+            CAPABILITIES.into()
+        } else {
+            format!("{CAPABILITIES} CAP_SYS_TIME")
+        };
+        let unit = include_str!("../debian/unit.service")
+            .replace("@ROLE@", role)
+            .replace("@CAPABILITIES@", &capabilities);
+        write(&format!("lib/systemd/system/vouchtime-{role}.service"), 0o644, &unit)?;
+    }
+    write("lib/udev/rules.d/60-vouchtime.rules", 0o644, include_str!("../debian/udev.rules"))?;
+    output_of(Command::new(tool).arg("manuals").arg(tree.join("usr/share")))?;
+    succeed(
+        Command::new("gzip")
+            .args(["-9", "--no-name", "--recursive"])
+            .arg(tree.join("usr/share/man")),
+    )?;
+    for (from, to) in [("docs", ""), ("configs", "examples"), ("README.md", "README.md")] {
+        succeed(
+            Command::new("cp")
+                .args(["--recursive", "--no-target-directory"])
+                .arg(root().join(from))
+                .arg(docs.join(to)),
+        )?;
+    }
+    let licence = fs::read_to_string(root().join("LICENSE-MIT"))?;
+    let choice = "vouchtime is under the MIT licence below or, at your choice, /usr/share/common-licenses/Apache-2.0.";
+    write("usr/share/doc/vouchtime/copyright", 0o644, &format!("{choice}\n\n{licence}"))?;
+
+    let size = output_of(Command::new("du").args(["--summarize", "-k"]).arg(tree))?;
+    let version = env!("CARGO_PKG_VERSION");
+    let control = include_str!("../debian/control")
+        .replace("@VERSION@", version)
+        .replace("@ARCHITECTURE@", architecture.debian())
+        .replace("@SIZE@", size.split_whitespace().next().unwrap_or("0"))
+        .replace("@LIBC@", &format!("2.{libc}"));
+    write("DEBIAN/control", 0o644, &control)?;
+    SCRIPTS
+        .into_iter()
+        .try_for_each(|(name, script)| write(&format!("DEBIAN/{name}"), 0o755, script))?;
+    succeed(Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(tree))?;
+
+    fs::create_dir_all(into)?;
+    let package = into.join(format!("vouchtime_{version}_{}.deb", architecture.debian()));
+    output_of(
+        Command::new("dpkg-deb")
+            .args(["--root-owner-group", "-Zgzip", "--build"])
+            .arg(tree)
+            .arg(&package),
+    )
+    .context("this needs Debian's dpkg")?;
+    Ok(package)
+}
