@@ -11,7 +11,7 @@ local SECOND_NETWORK_PORT = 31588
 local HEADER, PREAMBLE = 34, 8
 local INLINE_BLS = 1
 -- The length of the fixed fields after the header, by messageType.
-local BODY = { [0] = 10, 10, 20, 20, [8] = 10, 20, 20, 30, 10, 14 }
+local BODY = { [0] = 10, [1] = 10, [2] = 20, [3] = 20, [8] = 10, [9] = 20, [10] = 20, [11] = 30, [12] = 10, [13] = 14 }
 
 -- Each type of value: its length, how its field is made, and how its value is added.
 local function plain(length, make)

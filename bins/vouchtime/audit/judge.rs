@@ -311,7 +311,11 @@ impl Judge {
                     .as_duration()
                     .saturating_mul((highest - counter).try_into().unwrap_or(u32::MAX));
                 // Files that overlap, or were merged, go back in time too.
- if follow_up.time.checked_sub(when).is_some_and(|later| later.saturating_add(behind) >= LIFETIME) {
+                if follow_up
+                    .time
+                    .checked_sub(when)
+                    .is_some_and(|later| later.saturating_add(behind) >= LIFETIME)
+                {
                     return Err(Reason::Replayed.into());
                 }
             }

@@ -10,7 +10,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::symbols::Marker;
 use ratatui::text::Line;
-use ratatui::widgets::{Axis, Chart, Dataset, GraphType, Paragraph, Wrap};
+use ratatui::widgets::{Axis, Block, Chart, Dataset, GraphType, Paragraph, Wrap};
 use ratatui::{DefaultTerminal, Frame};
 use vouchtime_auth::files::printable;
 use vouchtime_daemon::Report;
@@ -21,7 +21,7 @@ use super::text;
 
 const REFRESH: Duration = Duration::from_millis(250);
 const WINDOW: Duration = Duration::from_secs(60);
-const LEAST_PLOT_HEIGHT: u16 = 7;
+const LEAST_PLOT_HEIGHT: u16 = 8;
 
 /// In seconds. An offset is there only if it is a new one.
 struct Point {
@@ -132,11 +132,10 @@ fn draw_plot(frame: &mut Frame<'_>, area: Rect, history: &VecDeque<Point>) {
     let key =
         Line::from_iter(["offset".cyan(), " and ".into(), "bound against outsiders".yellow()]);
     let chart = Chart::new(datasets)
-        .x_axis(Axis::default().bounds([-window, 0.0]).labels([
-            format!("-{window} s").into(),
-            key,
-            "now".into(),
-        ]))
+        .block(Block::new().title(key))
+        .x_axis(
+            Axis::default().bounds([-window, 0.0]).labels([format!("-{window} s"), "now".into()]),
+        )
         .y_axis(
             Axis::default()
                 .bounds([-reach, reach])

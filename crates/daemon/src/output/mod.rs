@@ -8,6 +8,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use vouchtime_clock::State;
+
 use self::fold::Folder;
 pub(crate) use self::line::bound;
 pub use self::line::{HopLine, Line, Sample};
@@ -18,6 +20,8 @@ const QUEUE: usize = 1024;
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// The log shows one sample in this time.
 const SAMPLE_SPACING: Duration = Duration::from_millis(950);
+/// It shows a state that has not changed this often.
+const STATE_SPACING: Duration = Duration::from_secs(60);
 
 pub(crate) struct Output {
     json: bool,
@@ -26,6 +30,7 @@ pub(crate) struct Output {
     writer: Receiver<()>,
     folder: Folder,
     last_sample: Option<Instant>,
+    last_state: Option<(State, Instant)>,
     /// Lines of the start, which wait for the first line.
     held: Option<Vec<Line>>,
 }
@@ -45,7 +50,7 @@ impl Output {
             drop(alive);
         })?;
         let folder = Folder::new(Duration::from_secs(if json { 1 } else { 10 }));
-        Ok(Self { json, queue, writer, folder, last_sample: None, held: None })
+        Ok(Self { json, queue, writer, folder, last_sample: None, last_state: None, held: None })
     }
 
     pub(crate) fn warn(&mut self, message: String) {
@@ -64,6 +69,13 @@ impl Output {
                 return;
             }
             self.last_sample = Some(now);
+        }
+        if let (false, Line::State { state, .. }) = (self.json, &line) {
+            if self.last_state.is_some_and(|(last, at)| last == *state && now - at < STATE_SPACING)
+            {
+                return;
+            }
+            self.last_state = Some((*state, now));
         }
         if let Some(line) = self.folder.admit(line, now) {
             self.print(&line);
