@@ -80,12 +80,8 @@ enum Task {
         #[arg(default_values = ["amd64", "arm64"])]
         architectures: Vec<Architecture>,
     },
-    /// Steer real clocks, in an emulated machine with Debian's kernel
-    Vm {
-        /// The kernel's package
-        #[arg(long, default_value = "linux-image-amd64")]
-        kernel: String,
-    },
+    /// Run the daemons on ticking hardware clocks, in an emulated machine with Debian's kernel
+    Vm(vm::Arguments),
     #[command(hide = true)]
     VmGuest,
     /// Check that every PTP message of these captures parses as tshark shows it, and encodes again
@@ -123,7 +119,7 @@ fn main() -> Result<()> {
         Task::Servo => servo::run(),
         Task::Cross { architecture } => toolchain::cross(architecture),
         Task::Dist { architectures } => dist::run(&architectures),
-        Task::Vm { kernel } => vm::run(&kernel),
+        Task::Vm(arguments) => vm::run(&arguments),
         Task::VmGuest => vm::guest::run(),
         Task::Captures { files } => captures::run(&files),
         Task::Scenarios => simulations::long_scenarios(),

@@ -26,11 +26,10 @@ pub(crate) fn program(name: &str) -> Result<Command> {
 
 static RELEASE: OnceLock<PathBuf> = OnceLock::new();
 
-/// From now on, [`program`] gives those of a release build.
-pub(crate) fn use_release_build() -> Result<()> {
+/// From now on, [`program`] gives those of a release build. Returns their folder.
+pub(crate) fn use_release_build() -> Result<PathBuf> {
     succeed(&mut cargo("build --quiet --locked --release"))?;
-    RELEASE.get_or_init(|| root().join("target/release"));
-    Ok(())
+    Ok(RELEASE.get_or_init(|| root().join("target/release")).clone())
 }
 
 impl Site {

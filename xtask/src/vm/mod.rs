@@ -1,120 +1,115 @@
-//! Boots Debian's kernel under emulation, where real clocks are safe to steer.
+//! Runs the daemons under Debian's kernel in an emulated machine, where real clocks are safe to
+//! steer, on NICs with ticking hardware clocks. `xtask/rig` has what goes into the guest.
 
 pub(crate) mod guest;
+mod image;
+mod judge;
+mod logs;
+mod machine;
+mod packages;
+mod scenario;
+mod scenarios;
+mod truth;
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::sync::Mutex;
+use std::time::Instant;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use vouchtime_linux::lab;
 
-use crate::running::Running;
-use crate::{cargo, output_of, succeed};
+use self::machine::Machine;
+use self::packages::Tree;
+use self::scenario::{Nic, Scenario};
+use crate::{root, site};
 
-const NEEDS: &str =
-    "this needs Debian's packages qemu-system-x86, busybox-static, cpio and xz-utils, on x86-64";
-/// In the order in which they load. One that is not found is built in.
-const MODULES: [&str; 9] =
-    ["llc", "stp", "garp", "mrp", "8021q", "veth", "pps_core", "ptp", "e1000e"];
 /// The guest steers clocks only under a kernel that was given this word.
 const MARK: &str = "vouchtime-test-vm";
 const PASSED: &str = "guest: passed";
 
-/// `package` is the Debian package of the kernel, or one that depends on it.
-pub(crate) fn run(package: &str) -> Result<()> {
-    succeed(&mut cargo("build --quiet --locked --bins"))?;
-    let this = std::env::current_exe()?;
-    let kernel = unpack_kernel(package, &this.with_file_name("vm"))?;
-    let dir = tempfile::tempdir()?;
-    let (root, image) = (dir.path().join("root"), dir.path().join("initramfs"));
-    populate(&root, &kernel, &this).context(NEEDS)?;
-    output_of(
-        Command::new("sh")
-            .args(["-c", "find . | cpio --quiet -o -H newc > \"$0\""])
-            .arg(&image)
-            .current_dir(&root),
-    )
-    .context(NEEDS)?;
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Each as NAME or NAME@NIC [default: all]
+    scenarios: Vec<String>,
+    /// Run those without a NIC of their own on this one; repeat for more [default: all]
+    #[arg(long = "nic", value_name = "NIC")]
+    nics: Vec<Nic>,
+    /// Take the programs from this folder, in place of a release build
+    #[arg(long, value_name = "FOLDER")]
+    programs: Option<PathBuf>,
+    /// Only judge the logs of the last run again
+    #[arg(long)]
+    again: bool,
+    /// Only name the scenarios
+    #[arg(long)]
+    list: bool,
+}
 
-    let mut qemu = lab::command("qemu-system-x86_64");
-    qemu.args("-accel tcg -cpu max -m 768 -nographic -no-reboot -netdev hubport,id=n,hubid=0 -device e1000e,netdev=n,romfile=".split(' '));
-    qemu.arg("-kernel")
-        .arg(find(&kernel.join("boot"), "vmlinuz*")?.context("the package has no kernel")?);
-    qemu.arg("-initrd")
-        .arg(&image)
-        .args(["-append", &format!("console=ttyS0 quiet panic=-1 {MARK}")]);
-    qemu.stdin(std::process::Stdio::null());
-    let mut qemu = Running::start(qemu).context(NEEDS)?;
-    loop {
-        let line = qemu.next("the guest's next result", |line| {
-            Some(line[line.find("guest: ")?..].trim().to_owned())
-        })?;
-        println!("{line}");
-        if line == PASSED {
-            return Ok(());
-        }
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    if arguments.list {
+        let all = scenarios::all(Nic::Cm4);
+        all.iter().for_each(|scenario| println!("{:16} {}", scenario.name, scenario.about));
+        return Ok(());
     }
-}
-
-/// Downloads it once, without installing it.
-fn unpack_kernel(package: &str, cache: &Path) -> Result<PathBuf> {
-    let dependencies = output_of(Command::new("apt-cache").args(["depends", package]))?;
-    let image = dependencies.lines().find_map(|line| {
-        line.trim().strip_prefix("Depends: ").filter(|name| name.starts_with("linux-image"))
-    });
-    let (image, unpacked) = (image.unwrap_or(package), cache.join(image.unwrap_or(package)));
-    if !unpacked.exists() {
-        fs::create_dir_all(cache)?;
-        let staging = tempfile::tempdir_in(cache)?;
-        output_of(Command::new("apt-get").args(["download", image]).current_dir(&staging))?;
-        let deb = find(staging.path(), "*.deb")?.context("nothing was downloaded")?;
-        output_of(Command::new("dpkg-deb").arg("-x").arg(deb).arg(staging.path().join("files")))?;
-        fs::rename(staging.path().join("files"), &unpacked)?;
-    }
-    Ok(unpacked)
-}
-
-fn find(folder: &Path, pattern: &str) -> Result<Option<PathBuf>> {
-    Ok(output_of(Command::new("find").arg(folder).args(["-name", pattern]))?
-        .lines()
-        .next()
-        .map(PathBuf::from))
-}
-
-fn populate(root: &Path, kernel: &Path, this: &Path) -> Result<()> {
-    let put = |from: &Path, to: &str| {
-        let to = root.join(to.trim_start_matches('/'));
-        fs::create_dir_all(to.parent().context("no folder")?)?;
-        fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))
+    let chosen = choose(arguments)?;
+    let cache = root().join("target/vm");
+    fs::create_dir_all(&cache)?;
+    let cache = cache.canonicalize()?;
+    let machine = if arguments.again {
+        None
+    } else {
+        let programs = arguments.programs.clone().map_or_else(site::use_release_build, Ok)?;
+        Some(Machine::boot(Tree::fetch(&cache)?, &programs)?)
     };
-    put(Path::new("/bin/busybox"), "bin/busybox")?;
-    for name in ["xtask", "vouchtime", "vouchtime-grandmaster", "vouchtime-slave"] {
-        let program = this.with_file_name(name);
-        put(&program, name)?;
-        for library in output_of(Command::new("ldd").arg(&program))?
-            .split_whitespace()
-            .filter(|word| word.starts_with('/'))
-        {
-            put(Path::new(library), library)?;
+
+    let (waiting, failed) = (Mutex::new(chosen.iter()), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(scenario) = waiting.lock().ok().and_then(|mut waiting| waiting.next()) {
+            let title = format!("{}@{}", scenario.name, scenario.nic);
+            if !passes(scenario, &title, machine.as_ref(), &cache.join("logs").join(&title)) {
+                failed.lock().expect("nothing panics with it").push(title);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)));
+    });
+    let failed = failed.into_inner()?;
+    ensure!(failed.is_empty(), "{} of {} failed: {}", failed.len(), chosen.len(), failed.join(" "));
+    println!("all {} passed", chosen.len());
+    Ok(())
+}
+
+fn choose(arguments: &Arguments) -> Result<Vec<Scenario>> {
+    let nics = if arguments.nics.is_empty() { Nic::ALL } else { &arguments.nics };
+    if arguments.scenarios.is_empty() {
+        return Ok(nics.iter().flat_map(|nic| scenarios::all(*nic)).collect());
+    }
+    let mut chosen = Vec::new();
+    for wanted in &arguments.scenarios {
+        let (name, nics) = match wanted.split_once('@') {
+            Some((name, nic)) => (name, vec![nic.parse().map_err(anyhow::Error::msg)?]),
+            None => (wanted.as_str(), nics.to_vec()),
+        };
+        for nic in nics {
+            let found = scenarios::all(nic).into_iter().find(|scenario| scenario.name == name);
+            chosen.push(found.with_context(|| format!("there is no scenario {name}: see --list"))?);
         }
     }
-    let mut init =
-        "#!/bin/busybox sh\n/bin/busybox --install -s /bin\nmkdir -p /proc /dev /tmp /run/lock\n\
-                    mount -t proc proc /proc\nmount -t devtmpfs dev /dev\n"
-            .to_owned();
-    for module in MODULES {
-        if let Some(file) = find(kernel, &format!("{module}.ko*"))? {
-            let unpacked = Command::new("xz")
-                .args(["--decompress", "--force", "--stdout"])
-                .arg(file)
-                .output()?;
-            ensure!(unpacked.status.success(), "cannot unpack the module {module}");
-            fs::write(root.join(format!("{module}.ko")), unpacked.stdout)?;
-            init += &format!("insmod /{module}.ko\n");
-        }
-    }
-    fs::write(root.join("init"), init + "PATH=/bin /xtask vm-guest\npoweroff -f\n")?;
-    Ok(fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?)
+    Ok(chosen)
+}
+
+/// Plays a scenario if there is a machine, and prints what its logs show.
+fn passes(scenario: &Scenario, title: &str, machine: Option<&Machine>, logs: &Path) -> bool {
+    let started = Instant::now();
+    let played = machine.map_or(Ok(()), |machine| machine.play(&scenario.whole_script(), logs));
+    let verdict = played.and_then(|()| judge::judge(scenario, logs)).unwrap_or_else(|error| {
+        judge::Verdict { figures: Vec::new(), faults: vec![format!("{error:#}")] }
+    });
+    let mut report = format!("{title}: {}\n", scenario.about);
+    report.extend(verdict.figures.iter().map(|figure| format!("  {figure}\n")));
+    report.extend(verdict.faults.iter().map(|fault| format!("  FAULT: {fault}\n")));
+    let outcome = if verdict.faults.is_empty() { "passed" } else { "FAILED" };
+    println!("{report}  {outcome} in {} s; logs in {}", started.elapsed().as_secs(), logs.display());
+    verdict.faults.is_empty()
 }
