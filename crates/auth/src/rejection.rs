@@ -103,6 +103,10 @@ reasons! {
     SeveralPeers => "several-peers": "More than one device answers peer delay, so no delay is used.",
     NoDelayResponse => "no-delay-response": "The master does not answer Delay_Req.",
     ProbeUnanswered => "probe-unanswered": "No probe was answered within security.max-path-delay.",
+
+    // Hardware is in the way.
+    MinorVersion => "minor-version": "The sender uses minorVersionPTP 1, whose event messages this port's PHY spoils.",
+    PeerDelayOverwritten => "peer-delay-overwritten": "The neighbour's PHY overwrites its answers to peer delay, so the link's delay is left out.",
 }
 
 /// Where a fault lies. Only [`Blame::Node`] accuses one party, and only on its own signature.

@@ -38,6 +38,16 @@ pub struct Token {
     pub(crate) purpose: Purpose,
 }
 
+impl Token {
+    /// Says that the hardware has written `time`, since the epoch, over the timestamp field of the
+    /// message that left with this token. An answer to peer delay allows for that.
+    pub fn overwritten_with(&mut self, time: Span) {
+        if let Purpose::PdelayResp(answer) = &mut self.purpose {
+            answer.overwritten = Some(time);
+        }
+    }
+}
+
 /// A token carries all that is needed to go on, so a lost timestamp leaves nothing behind.
 #[derive(Debug)]
 pub(crate) enum Purpose {
@@ -145,6 +155,11 @@ impl Context {
     /// Whether statements go over the second network.
     pub(crate) fn is_side_channel(&self) -> bool {
         self.security.is_some() && self.settings.mode == Mode::SideChannel
+    }
+
+    /// What the way to a port takes longer than the mean of both ways.
+    pub(crate) fn asymmetry(&self, port: usize) -> Span {
+        self.settings.ports[port].calibration.asymmetry
     }
 
     /// What peer delay is padded to. A bare Sync is shorter than it anyway.

@@ -170,6 +170,8 @@ pub struct Status {
 pub struct KeptTime {
     /// The time.
     pub time: Instant<Master>,
+    /// How much faster it runs than the unsteered oscillator.
+    pub rate: f64,
     /// How it stands to UTC.
     pub utc: Utc,
     /// How far it can be from the grandmaster's, against outsiders; a guess if it is not verified.
@@ -231,6 +233,8 @@ pub enum Notice {
     NoAddress(Name),
     /// Something other than this slave has moved its clock.
     ClockJumped,
+    /// A grandmaster's pulses are too far from its host's seconds to be named by them.
+    PulseUnnamed,
     /// An event message came without a timestamp, and was skipped.
     NoTimestamp {
         /// Where.

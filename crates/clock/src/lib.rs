@@ -4,6 +4,7 @@
 //! simulator drive the very same code.
 
 mod budget;
+mod calibration;
 mod context;
 mod estimate;
 mod event;
@@ -22,11 +23,12 @@ mod side;
 mod slave;
 mod transparent;
 
+pub use calibration::Calibration;
 pub use context::{Token, Transmit};
 pub use event::{
     Adjustment, Bounds, Event, KeptTime, Measurement, Notice, Share, State, Status, Voucher,
 };
-pub use grandmaster::{Quality, Served, SourceReport};
+pub use grandmaster::{PulseSettings, Quality, Served, SourceReport};
 pub use job::{Job, JobDone};
 pub use leaps::LeapTable;
 pub use node::Node;

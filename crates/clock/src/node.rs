@@ -6,6 +6,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_wire::{Instant, Local, Master, Reading, Span};
 
+use crate::estimate::Seam;
 use crate::instance::Instance;
 use crate::{
     Attachment, Credentials, Datagram, Event, Job, JobDone, KeptTime, Served, Settings,
@@ -111,6 +112,19 @@ impl Node {
     pub fn handle_clock_jump(&mut self, now: Reading, is_same_oscillator: bool) {
         self.instances()
             .for_each(|instance| instance.at(now).handle_clock_jump(is_same_oscillator));
+    }
+
+    /// The unsteered clock has been carried across a step or a change of its hardware, to within
+    /// `doubt` in time and `rate_doubt` in rate. What was measured against it stays, less certain by
+    /// that much, and the steered clock is looked at afresh. Hand in no timestamp from before this.
+    pub fn handle_clock_seam(&mut self, now: Reading, doubt: Span, rate_doubt: f64) {
+        let seam = Seam { at: now.local, doubt, rate_doubt };
+        self.instances().for_each(|instance| instance.at(now).handle_clock_seam(seam));
+    }
+
+    /// Takes an edge on the pin of a grandmaster's [`TimeSource::Pulse`]. Give them in order.
+    pub fn handle_pulse(&mut self, now: Reading, edge: Reading) {
+        self.main.at(now).handle_pulse(edge);
     }
 
     /// Takes a newer roster of the same site, or another of this node's keys, with no gap in

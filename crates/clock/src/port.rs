@@ -6,9 +6,10 @@ use vouchtime_wire::{Instant, Local, MacAddr, Span};
 use crate::DelayMechanism;
 use crate::budget::Budget;
 use crate::context::Context;
+use crate::estimate::Seam;
 use crate::link::{EndToEnd, Link};
 use crate::receive::{Pairing, Reunion, Window};
-use crate::refusal::{Patience, Refusal};
+use crate::refusal::{Losses, Patience, Refusal};
 
 /// Signature checks a second. The fastest Syncs need a quarter of this.
 pub(crate) const CHECKS: u32 = 1024;
@@ -46,12 +47,14 @@ pub struct Attachment {
     pub carrier: Carrier,
     /// Whether hardware takes its timestamps.
     pub is_hardware: bool,
+    /// Its hardware knows only minorVersionPTP 0, and spoils the event messages of any other.
+    pub is_version_2_0_only: bool,
 }
 
 impl Attachment {
     /// An interface with this address and these timestamps.
     pub fn new(mac: MacAddr, carrier: Carrier, is_hardware: bool) -> Self {
-        Self { mac, carrier, is_hardware }
+        Self { mac, carrier, is_hardware, is_version_2_0_only: false }
     }
 
     pub(crate) fn passes(&self, is_peer_delay: bool) -> bool {
@@ -107,6 +110,9 @@ pub(crate) struct Port {
     pub(crate) reunion: Reunion,
     pub(crate) window: Window,
     pub(crate) patience: Patience,
+    missing_follow_ups: Losses,
+    /// Time has been used without the link's delay, and that is yet to be reported.
+    has_lacked_delay: bool,
     pub(crate) checks: Budget,
     pub(crate) answers: Budget,
     pub(crate) probes: Budget,
@@ -128,6 +134,8 @@ impl Port {
             reunion: Reunion::default(),
             window: Window::default(),
             patience: Patience::default(),
+            missing_follow_ups: Losses::default(),
+            has_lacked_delay: false,
             checks: Budget::per_second(CHECKS, now),
             answers: Budget::per_second(ANSWERS, now),
             probes: Budget::per_second(
@@ -145,6 +153,28 @@ impl Port {
         *self = Self { state: self.state, ..Self::new(cx, self.index) };
     }
 
+    /// Forgets every message that waits for another: its timestamp is from before the seam.
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.link.cross(seam);
+        self.path.abandon();
+        self.pairing = Pairing::default();
+        self.reunion = Reunion::default();
+    }
+
+    pub(crate) fn handle_timeout(&mut self, cx: &mut Context) {
+        let now = cx.local();
+        let result = self.link.handle_timeout(cx);
+        self.passed(cx, result);
+        self.path.handle_timeout(cx);
+        let expired = self.pairing.expire(now) + self.reunion.expire(now);
+        for _ in 0..self.missing_follow_ups.add(expired, now) {
+            self.report(cx, Reason::NoFollowUp);
+        }
+        if std::mem::take(&mut self.has_lacked_delay) {
+            self.report(cx, Reason::PeerDelayOverwritten);
+        }
+    }
+
     /// The delay from the master by the standard's arithmetic, or why there is none.
     pub(crate) fn plain_delay(&mut self, cx: &Context) -> Result<Span, Refusal> {
         let grace = Span::from_log_secs(cx.settings.log_pdelay_interval.max(0)) * 3;
@@ -154,7 +184,8 @@ impl Port {
             DelayMechanism::PeerToPeer => self.link.plain_delay(cx.local()),
             DelayMechanism::EndToEnd => self.path.delay().ok_or(Reason::NoDelayResponse),
         };
-        measured.map_err(|reason| {
+        self.has_lacked_delay |= self.link.is_spoiled();
+        measured.map(|mean| mean + cx.asymmetry(self.index)).map_err(|reason| {
             self.link.hurry();
             let reason = if is_mismatched { Reason::DelayMechanism } else { reason };
             self.patience.refuse(reason, grace, cx.local())

@@ -49,9 +49,46 @@ impl Patience {
     }
 }
 
+/// Tells messages that keep going missing from the few that a clock upstream cannot send while its
+/// hardware clock is stepped.
+#[derive(Default)]
+pub(crate) struct Losses {
+    /// When the first and the last of the present run went missing.
+    run: Option<(Instant<Local>, Instant<Local>)>,
+    unreported: usize,
+}
+
+impl Losses {
+    /// A run that lasts longer than this is reported, from its start.
+    const EXCUSED: Span = Span::millis(250);
+    /// A run is over after this long, which is more than any interval between Syncs.
+    const OVER: Span = Span::secs(20);
+
+    /// Takes `count` more, and returns how many are now to be reported.
+    pub(crate) fn add(&mut self, count: usize, now: Instant<Local>) -> usize {
+        if count == 0 {
+            return 0;
+        }
+        if self.run.is_some_and(|(_, last)| now - last > Self::OVER) {
+            *self = Self::default();
+        }
+        let first = self.run.map_or(now, |(first, _)| first);
+        self.run = Some((first, now));
+        self.unreported += count;
+        if now - first > Self::EXCUSED { std::mem::take(&mut self.unreported) } else { 0 }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lone_loss_is_excused_and_a_run_is_reported_whole() {
+        let mut losses = Losses::default();
+        let at = |millis| losses.add(1, Instant::at(Span::millis(millis)));
+        assert_eq!([0, 100, 30_000, 46_000, 47_000, 90_000].map(at), [0, 0, 0, 2, 1, 0]);
+    }
 
     #[test]
     fn only_a_condition_that_lasts_is_reported() {

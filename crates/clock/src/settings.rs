@@ -10,7 +10,7 @@ use vouchtime_wire::{MacAddr, Master, Peer, Span, Vlan, record};
 use crate::estimate::Bracket;
 use crate::leaps::OFFSET_SINCE_2017;
 use crate::receive::RECEIPT_TIMEOUT;
-use crate::{DelayMechanism, LeapTable, Profile};
+use crate::{Calibration, DelayMechanism, LeapTable, Profile, PulseSettings};
 
 /// The most ports that a node has.
 pub const MAX_PORTS: usize = 256;
@@ -82,6 +82,8 @@ pub enum TimeSource {
     Ptp(Box<Settings>),
     /// The slave of which it is a plain port. It serves nothing else, and yields to nobody.
     Slave,
+    /// A pulse at each second, which the host's clock names.
+    Pulse(PulseSettings),
 }
 
 /// One port.
@@ -96,12 +98,20 @@ pub struct PortSettings {
     pub neighbours: Vec<Name>,
     /// Whether it takes time that has passed switches which cannot sign.
     pub allows_unsigned_hops: bool,
+    /// Corrections to its timestamps and its link's delay.
+    pub calibration: Calibration,
 }
 
 impl PortSettings {
     /// A port that takes time from any neighbour.
     pub fn new(mac: MacAddr) -> Self {
-        Self { mac, peer: None, neighbours: Vec::new(), allows_unsigned_hops: false }
+        Self {
+            mac,
+            peer: None,
+            neighbours: Vec::new(),
+            allows_unsigned_hops: false,
+            calibration: Calibration::default(),
+        }
     }
 
     pub(crate) fn allows(&self, neighbour: &Name) -> bool {

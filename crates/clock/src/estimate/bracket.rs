@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use vouchtime_wire::{Instant, Local, Span};
 
-use super::{Interval, remember};
+use super::{Interval, Seam, remember};
 
 /// Past fixes kept as baselines for the rate.
 const HISTORY: usize = 32;
@@ -78,6 +78,15 @@ impl<R: Copy + PartialOrd> Bracket<R> {
     pub(crate) fn rate(&self, at: Instant<Local>, around: Span) -> Interval<f64> {
         let age = self.latest.map_or(Span::ZERO, |fix| (at - fix.at).abs());
         self.rate.widen(self.wander * (age + around.abs()).as_secs_f64())
+    }
+
+    /// Widens both limits by a seam in our own clock. No baseline may reach back across it.
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        let Some(latest) = self.latest else { return };
+        let offset = self.carry(latest, self.rate, seam.at).widen(seam.doubt);
+        self.rate = self.rate(seam.at, Span::ZERO).widen(seam.rate_doubt);
+        self.history.clear();
+        self.keep(Fix { at: seam.at, offset });
     }
 
     /// Causality gives one limit for each direction: no message arrives before it leaves.
@@ -217,6 +226,23 @@ mod tests {
         assert!(bracket.rate(local(9.0), Span::ZERO).far_end(100e-6) < 0.7e-6);
         bracket.observe_round_trip(trip(10.0, 0.04, 500e-9, clock));
         assert!(bracket.reading(local(10.1)).unwrap().far_end(clock(10.1)) < Span::micros(2));
+    }
+
+    #[test]
+    fn a_seam_in_our_clock_widens_it_and_contradicts_nothing() {
+        let after = |secs: f64| remote(secs + 60e-6 + 5e-6 * (secs - 10.0), 0.0, 0.0);
+        let mut bracket = Bracket::new(200e-6, WANDER);
+        for second in 0..10 {
+            bracket.observe_round_trip(trip(f64::from(second), 1e-6, 1e-6, |secs| {
+                remote(secs, 0.0, 0.0)
+            }));
+        }
+        let mut unwidened = bracket.clone();
+        bracket.cross(Seam { at: local(10.0), doubt: Span::micros(60), rate_doubt: 5e-6 });
+        assert!(bracket.reading(local(20.0)).unwrap().contains(after(20.0)));
+        let next = trip(11.0, 1e-6, 1e-6, after);
+        assert_eq!(bracket.observe_round_trip(next), Observed::Consistent);
+        assert_eq!(unwidened.observe_round_trip(next), Observed::Contradiction);
     }
 
     #[test]

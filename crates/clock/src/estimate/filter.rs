@@ -6,6 +6,7 @@
 
 use vouchtime_wire::{Instant, Local, Span};
 
+use super::Seam;
 use super::kalman::{CLIP, Kalman, LEAST_NOISE, Shape, WARM_UP};
 
 /// The bank's ratios of rate variance gained a second to reading variance are 10 to these powers.
@@ -21,7 +22,7 @@ const BEND_TIME: f64 = 30.0;
 const MAX_BEND: f64 = 0.5e-6;
 
 #[derive(Clone, Debug)]
-pub(super) struct Filter {
+pub(crate) struct Filter {
     at: Instant<Local>,
     /// The estimated offset at `at`. It carries the large part, so that the floats stay small.
     base: Span,
@@ -35,40 +36,47 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn new(at: Instant<Local>, offset: Span) -> Self {
+    pub(crate) fn new(at: Instant<Local>, offset: Span) -> Self {
         let bank = RATIOS
             .flat_map(|power| SHAPES.map(|shape| Kalman::new(10f64.powi(power), shape)))
             .collect();
         Self { at, base: offset, rate: 0.0, bank, noise: LEAST_NOISE, readings: 1, streak: 0 }
     }
 
-    pub(super) fn readings(&self) -> u32 {
+    pub(crate) fn readings(&self) -> u32 {
         self.readings
     }
 
-    pub(super) fn noise(&self) -> Span {
+    pub(crate) fn noise(&self) -> Span {
         Span::from_secs_f64(self.noise)
     }
 
-    pub(super) fn rate(&self) -> f64 {
+    pub(crate) fn rate(&self) -> f64 {
         self.rate
     }
 
-    pub(super) fn offset(&self, at: Instant<Local>) -> Span {
+    pub(crate) fn offset(&self, at: Instant<Local>) -> Span {
         self.base + (at - self.at).times(self.rate)
     }
 
     /// The offset at `at` is known to be wrong `by` this much. The rate that led there is suspect
     /// too, and is bent the same way.
-    pub(super) fn overrule(&mut self, at: Instant<Local>, by: Span) {
+    pub(crate) fn overrule(&mut self, at: Instant<Local>, by: Span) {
         let bend = (by.as_secs_f64() / BEND_TIME).clamp(-MAX_BEND, MAX_BEND);
         self.bank.iter_mut().for_each(|kalman| kalman.rate += bend);
         self.rate += bend;
         self.base += by - (at - self.at).times(bend);
     }
 
+    /// Keeps the estimate, but lets the next readings move it as far as the seam may have.
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.bank
+            .iter_mut()
+            .for_each(|kalman| kalman.doubt(seam.doubt.as_secs_f64(), seam.rate_doubt));
+    }
+
     /// A reading from before the latest is ignored.
-    pub(super) fn update(&mut self, at: Instant<Local>, offset: Span) {
+    pub(crate) fn update(&mut self, at: Instant<Local>, offset: Span) {
         if at <= self.at {
             return;
         }

@@ -20,6 +20,8 @@ const NOISE_MEMORY: f64 = 64.0;
 const SCORE_MEMORY: f64 = 400.0;
 /// A variance that stands for "unknown".
 const UNKNOWN: f64 = 1e7;
+/// Beside a larger variance than this, a reading's own would be lost to rounding.
+const MOST_DOUBT: f64 = 1e10;
 pub(super) const LEAST_NOISE: f64 = 1e-9;
 
 /// The shape of a reading's error. Its mean is zero either way.
@@ -96,6 +98,13 @@ impl Kalman {
     /// The phase has jumped to `reading`. The rate survives.
     pub(super) fn jump(&mut self, reading: f64) {
         (self.offset, self.offset_variance, self.covariance) = (reading, 1.0, 0.0);
+    }
+
+    /// The offset and the rate may have changed by this much.
+    pub(super) fn doubt(&mut self, offset: f64, rate: f64) {
+        let variance = |change: f64| (change / self.noise).powi(2).min(MOST_DOUBT);
+        self.offset_variance += variance(offset);
+        self.rate_variance += variance(rate);
     }
 
     /// Takes in a reading, which has `earlier` ones before it.

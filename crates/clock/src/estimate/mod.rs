@@ -6,12 +6,15 @@ mod filter;
 mod interval;
 mod kalman;
 mod line;
+mod seam;
 mod syntony;
 
 pub(crate) use average::Average;
 pub(crate) use bracket::{Bracket, Observed, RoundTrip};
+pub(crate) use filter::Filter;
 pub(crate) use interval::Interval;
 pub(crate) use line::Line;
+pub(crate) use seam::Seam;
 pub(crate) use syntony::{Estimate, Syntony};
 
 /// The middle value, or the upper of the two.

@@ -4,8 +4,7 @@
 use vouchtime_auth::MAX_RESIDENCE;
 use vouchtime_wire::{ClockIdentity, Instant, Local, Master, Span};
 
-use super::filter::Filter;
-use super::{Bracket, Interval};
+use super::{Bracket, Filter, Interval, Seam};
 use crate::Settings;
 
 /// A length of time, and the most that it can be wrong by.
@@ -67,6 +66,11 @@ impl Syntony {
             // Only an insider or a clock out of tolerance contradicts it, and the probes judge those.
             self.bracket.observe_reading(at, Interval::point(master).widen(bound));
         }
+    }
+
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.filter.iter_mut().for_each(|filter| filter.cross(seam));
+        self.bracket.cross(seam);
     }
 
     /// Takes the probes' limits for its own, where no Sync is verified.

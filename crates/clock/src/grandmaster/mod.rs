@@ -4,6 +4,7 @@
 //! that time on when it takes over, and no slave has to step.
 
 mod election;
+mod pulse;
 mod quality;
 mod reference;
 mod server;
@@ -16,6 +17,8 @@ use vouchtime_wire::record::Broadcast;
 use vouchtime_wire::{Announce, Flags, Instant, Local, Master, Message, Reading, Span};
 
 use self::election::Seat;
+pub use self::pulse::PulseSettings;
+use self::pulse::{Pulses, Unnamed};
 use self::quality::Damper;
 pub use self::quality::Quality;
 pub(crate) use self::reference::Reference;
@@ -27,11 +30,11 @@ use self::succession::Predecessor;
 use self::timescale::MAX_LAG;
 use crate::budget::Budget;
 use crate::context::Context;
-use crate::estimate::Line;
+use crate::estimate::{Line, Seam};
 use crate::receive::{Directory, rank};
 use crate::refusal::Refusal;
 use crate::slave::Slave;
-use crate::{Event, PortState, TimeSource};
+use crate::{Event, Notice, PortState, TimeSource};
 
 /// The source is looked at at least this often,
 const FOLLOW_INTERVAL: Span = Span::secs(1);
@@ -50,12 +53,15 @@ pub struct Served {
     pub timescale: u64,
     /// The time.
     pub time: Instant<Master>,
+    /// How much faster it runs than the unsteered oscillator.
+    pub rate: f64,
     /// What it says of it.
     pub quality: Quality,
 }
 
 pub(crate) struct Grandmaster {
     source: Source,
+    pulses: Pulses,
     seats: Vec<Seat>,
     /// It outlasts the serving, so that probes on their way are still answered.
     server: Option<Server>,
@@ -77,6 +83,7 @@ impl Grandmaster {
     pub(crate) fn new(cx: &mut Context) -> Self {
         Self {
             source: Source::new(&cx.settings, cx.now),
+            pulses: Pulses::default(),
             seats: cx.settings.ports.iter().map(|_| Seat::new(cx)).collect(),
             server: None,
             follower: Slave::new(cx),
@@ -105,7 +112,8 @@ impl Grandmaster {
 
     pub(crate) fn served(&self, at: Instant<Local>) -> Option<Served> {
         let timescale = &self.server.as_ref().filter(|_| self.is_serving())?.timescale;
-        Some(Served { timescale: timescale.id, time: timescale.at(at), quality: self.quality })
+        let Line { time, rate, .. } = timescale.line(at);
+        Some(Served { timescale: timescale.id, time, rate, quality: self.quality })
     }
 
     pub(crate) fn stranger_heard(&mut self, port: usize, until: Instant<Local>) {
@@ -121,15 +129,36 @@ impl Grandmaster {
         }
     }
 
+    pub(crate) fn handle_pulse(&mut self, cx: &mut Context, edge: Reading) {
+        let TimeSource::Pulse(pulse) = cx.settings.source else { return };
+        let (reference, unnamed) = self.pulses.edge(edge, &pulse, &self.source, &cx.settings);
+        reference.into_iter().for_each(|reference| self.source.heard(reference));
+        unnamed.into_iter().for_each(|Unnamed| cx.notice(Notice::PulseUnnamed));
+    }
+
+    /// The time goes on, but as a new timescale, since no slave's bracket allows for the seam.
+    pub(crate) fn cross(&mut self, cx: &mut Context, seam: Seam) {
+        self.source.cross(cx.now, seam);
+        self.pulses.cross(seam);
+        self.follower.cross(seam);
+        self.predecessor.iter_mut().for_each(|predecessor| predecessor.cross(seam));
+        if !seam.is_exact() {
+            self.server = self.end_timescale(cx).map(|time| Server::new(cx, time));
+        }
+    }
+
+    /// Returns the time that was being served, if any.
+    fn end_timescale(&mut self, cx: &Context) -> Option<Line> {
+        let server = self.server.take().filter(|_| self.is_serving());
+        server.map(|old| old.timescale.line(cx.local()))
+    }
+
     /// The time goes on as nearly as it can, but as a new timescale: no bound covers the break.
     pub(crate) fn forget_clock(&mut self, cx: &mut Context, is_same_oscillator: bool) {
         self.source.forget_clock(cx.now);
         (self.follower, self.predecessor) = (Slave::new(cx), None);
-        let served = self
-            .server
-            .take()
-            .filter(|_| self.is_serving())
-            .map(|old| old.timescale.line(cx.local()));
+        self.pulses = Pulses::default();
+        let served = self.end_timescale(cx);
         if is_same_oscillator {
             self.server = served.map(|time| Server::new(cx, time));
         } else {
@@ -245,8 +274,8 @@ impl Grandmaster {
         let is_patient = now - *self.learning_since.get_or_insert(now) < patience;
         let awaits_predecessor =
             self.is_following && directory.best(cx).is_some() && !self.follower.is_settled();
-        let awaits_source =
-            matches!(cx.settings.source, TimeSource::Ptp(_)) && !self.source.has_been_heard();
+        let awaits_source = matches!(cx.settings.source, TimeSource::Ptp(_) | TimeSource::Pulse(_))
+            && !self.source.has_been_heard();
         if is_patient && (awaits_predecessor || awaits_source || !self.source.knows_its_rate()) {
             return false;
         }

@@ -10,7 +10,7 @@ use crate::receive::Announced;
 const REPORT_LIFETIME: Span = Span::secs(4);
 
 /// A master's rate is known from at least so many seconds of its Syncs.
-const RATE_BASELINE: f64 = 10.0;
+pub(super) const RATE_BASELINE: f64 = 10.0;
 
 /// What the program that keeps the host's clock says of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

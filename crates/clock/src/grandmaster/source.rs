@@ -5,7 +5,7 @@ use vouchtime_wire::{Instant, Leap, Local, Master, Reading, Span, Utc, Wall};
 use super::Reference;
 use super::quality::{self, Quality};
 use super::timescale::SourceRate;
-use crate::estimate::Line;
+use crate::estimate::{Line, Seam};
 use crate::{LeapTable, Settings};
 
 /// The host's clock is not looked at from so long before a leap second,
@@ -84,6 +84,25 @@ impl Source {
     /// The unsteered clock has changed, so its rate against the host's is measured anew.
     pub(super) fn forget_clock(&mut self, now: Reading) {
         (self.host_rate, self.last_reading) = (SourceRate::new(now), now);
+    }
+
+    /// What was heard of the source is less certain by the seam, until it is heard again.
+    pub(super) fn cross(&mut self, now: Reading, seam: Seam) {
+        self.host_rate.start_at(now);
+        if let Some(reference) = &mut self.reference {
+            reference.error = reference.error.map(|error| error + seam.doubt);
+            reference.rate_error += seam.rate_doubt;
+        }
+    }
+
+    /// The host's clock as TAI. Close to a leap second, its reading says nothing.
+    pub(super) fn of_host(&self, wall: Instant<Wall>) -> Option<Instant<Master>> {
+        (!self.is_near_leap(wall)).then(|| self.leaps.master(wall))
+    }
+
+    /// How a time stands to UTC, by the leap table alone.
+    pub(super) fn tabled_utc(&self, time: Instant<Master>) -> Utc {
+        self.leaps.at(time)
     }
 
     /// A carried time keeps its phase, and takes the host's rate once that is known again.

@@ -4,7 +4,7 @@ use vouchtime_wire::{Flags, Instant, Local, Master, Span, Utc};
 
 use super::source::Source;
 use crate::context::Context;
-use crate::estimate::{Bracket, Line};
+use crate::estimate::{Bracket, Line, Seam};
 use crate::receive::{Announced, Directory};
 use crate::slave::Slave;
 
@@ -22,6 +22,10 @@ impl Predecessor {
             announced,
             proven: directory.proven(announced.sender.clock).map(|(_, bracket)| bracket.clone()),
         })
+    }
+
+    pub(super) fn cross(&mut self, seam: Seam) {
+        self.proven.iter_mut().for_each(|proven| proven.cross(seam));
     }
 
     /// Its time now, as TAI, and how that stands to UTC. Whoever can drop or bend its Syncs must

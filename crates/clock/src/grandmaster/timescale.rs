@@ -38,6 +38,11 @@ impl SourceRate {
         Self { anchor: now, slopes: VecDeque::new() }
     }
 
+    /// Measures the next slope from `now`. The earlier ones stay.
+    pub(super) fn start_at(&mut self, now: Reading) {
+        self.anchor = now;
+    }
+
     pub(super) fn is_known(&self) -> bool {
         !self.slopes.is_empty()
     }

@@ -2,7 +2,9 @@
 
 use vouchtime_auth::Reason;
 use vouchtime_wire::record::{Broadcast, ProbeRequest};
-use vouchtime_wire::{Body, DecodeError, Frame, Message, PRIMARY_MULTICAST, Reading, Span, Tlv};
+use vouchtime_wire::{
+    Body, DecodeError, Frame, Message, MessageType, PRIMARY_MULTICAST, Reading, Span, Tlv,
+};
 
 use super::{Duty, Instance};
 use crate::context::Context;
@@ -25,6 +27,9 @@ impl Instance {
         // Switches rewrite tags, so a signature, which binds the configured VLAN, overrules one.
         let own_vlan = self.cx.settings.vlan.map_or(0, |vlan| vlan.id);
         let is_other_vlan = frame.vlan.is_some_and(|vlan| vlan.id != 0 && vlan.id != own_vlan);
+        let calibration = self.cx.settings.ports[port].calibration;
+        let is_hardware = self.cx.attachments[port].is_hardware;
+        let received = received.map(|stamp| calibration.arrival(stamp, is_hardware));
         let reported = self.cx.events.len();
         let result = self.sort(port, &frame, received, is_other_vlan);
         self.ports[port].passed(&mut self.cx, result);
@@ -45,6 +50,7 @@ impl Instance {
         if !cx.attachments[index].passes(decoded.as_ref().is_ok_and(Message::is_peer_delay)) {
             return Ok(());
         }
+        check_minor_version(cx, index, frame.payload)?;
         let mut message = match (decoded, &mut self.duty) {
             (Ok(message), _) => message,
             (Err(DecodeError::PtpVersion(1)), Duty::Transparent(clock)) => {
@@ -336,6 +342,26 @@ impl Instance {
             }
             (_, None) => Ok(()),
         }
+    }
+}
+
+/// Linux's `bcm-phy-ptp.c` cuts the eight bytes of a timestamp out of every event message, but its
+/// PHY puts them only into those with minorVersionPTP 0. Over UDP the kernel then drops the Sync, so
+/// its Follow_Up is all that shows.
+fn check_minor_version(cx: &Context, port: usize, payload: &[u8]) -> Result<(), Refusal> {
+    const CUT: usize = 8;
+    let Some(&[kind, version, high, low, domain]) = payload.first_chunk() else { return Ok(()) };
+    let (is_event, is_follow_up) = (kind & 0x08 == 0, kind & 0x0f == MessageType::FollowUp as u8);
+    let lacking = usize::from(u16::from_be_bytes([high, low])).saturating_sub(payload.len());
+    let is_spoiled = if cx.attachments[port].is_version_2_0_only {
+        is_event || is_follow_up
+    } else {
+        is_event && (1..=CUT).contains(&lacking)
+    };
+    match (version >> 4 != 0 && is_spoiled, domain == cx.settings.domain) {
+        (false, _) => Ok(()),
+        (true, true) => Err(Reason::MinorVersion.into()),
+        (true, false) => Err(Refusal::Quiet),
     }
 }
 

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_auth::{Reason, Role};
+use vouchtime_auth::Role;
 use vouchtime_wire::{Instant, Local, Master, Reading, Span};
 
 use crate::budget::Budget;
 use crate::context::{Context, Purpose, Security};
+use crate::estimate::Seam;
 use crate::grandmaster::{Grandmaster, Reference};
 use crate::job::Outcome;
 use crate::port::{CHECKS, PROBES, Port};
@@ -92,6 +93,8 @@ impl Instance {
 
     pub(crate) fn handle_tx_timestamp(&mut self, token: Token, sent: Reading) {
         let (cx, port) = (&mut self.cx, &mut self.ports[token.port]);
+        let calibration = cx.settings.ports[port.index].calibration;
+        let sent = calibration.departure(sent, cx.attachments[port.index].is_hardware);
         match (token.purpose, &mut self.duty) {
             _ if token.epoch != cx.epoch => {}
             (Purpose::PdelayReq { sequence }, _) => {
@@ -169,6 +172,26 @@ impl Instance {
         }
     }
 
+    /// Neighbours learn of it by the new epoch, and tokens and jobs from before it are void.
+    pub(crate) fn handle_clock_seam(&mut self, seam: Seam) {
+        let cx = &mut self.cx;
+        cx.epoch = cx.rng.random();
+        self.ports.iter_mut().for_each(|port| port.cross(seam));
+        self.directory.cross(seam);
+        self.collector = Collector::new(cx);
+        match &mut self.duty {
+            Duty::Grandmaster(grandmaster) => grandmaster.cross(cx, seam),
+            Duty::Transparent(clock) => clock.cross(cx, seam),
+            Duty::Slave(slave) => slave.cross(seam),
+        }
+    }
+
+    pub(crate) fn handle_pulse(&mut self, edge: Reading) {
+        if let Duty::Grandmaster(grandmaster) = &mut self.duty {
+            grandmaster.handle_pulse(&mut self.cx, edge);
+        }
+    }
+
     pub(crate) fn handle_credentials(&mut self, credentials: Credentials) {
         let cx = &mut self.cx;
         let security = Security::new(credentials, &cx.settings);
@@ -211,12 +234,7 @@ impl Instance {
         self.directory.handle_timeout(cx);
         let has_links = !cx.settings.hears_broadcasts;
         for port in self.ports.iter_mut().filter(|_| has_links) {
-            let result = port.link.handle_timeout(cx);
-            port.passed(cx, result);
-            port.path.handle_timeout(cx);
-            for _ in 0..port.pairing.expire(cx.local()) + port.reunion.expire(cx.local()) {
-                port.report(cx, Reason::NoFollowUp);
-            }
+            port.handle_timeout(cx);
         }
     }
 
@@ -265,8 +283,9 @@ impl Instance {
     pub(crate) fn kept_time(&self, now: Reading) -> Option<KeptTime> {
         match &self.duty {
             Duty::Slave(slave) => slave.kept_time(&self.cx, now),
-            _ => self.served(now.local).map(|Served { time, quality, .. }| KeptTime {
+            _ => self.served(now.local).map(|Served { time, rate, quality, .. }| KeptTime {
                 time,
+                rate,
                 utc: quality.utc,
                 error: now.error,
                 source_error: quality.error,

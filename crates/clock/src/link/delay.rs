@@ -14,6 +14,10 @@ const OUTLIER: u32 = 12;
 const FAR: f64 = 8.0;
 /// A relative rate beyond this is a plain peer stepping its clock.
 const MAX_RATE: f64 = 2e-3;
+/// No responder has taken a whole request in and begun its answer within this.
+const LEAST_TURNAROUND: Span = Span::nanos(100);
+/// No honest turnaround is longer than the whole round trip by this much.
+const MOST_EXCESS: Span = Span::millis(10);
 
 /// The four timestamps of one exchange.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +35,15 @@ impl Exchange {
         let turnaround = self.times.remote_sent - self.times.remote_received;
         (self.times.received - self.times.sent - turnaround + turnaround.times(rate / (1.0 + rate)))
             / 2
+    }
+
+    /// Whether the responder's two timestamps cannot be those of the request and the response. The
+    /// PHY of Linux's `bcm-phy-ptp.c` writes the response's own departure over the first. That
+    /// leaves no turnaround at all or, if the second is from another clock, one of years.
+    pub(super) fn is_spoiled(&self) -> bool {
+        let turnaround = self.times.remote_sent - self.times.remote_received;
+        !(LEAST_TURNAROUND..self.times.received - self.times.sent + MOST_EXCESS)
+            .contains(&turnaround)
     }
 
     /// The timestamps, each moved outward by its error.

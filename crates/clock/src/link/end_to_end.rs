@@ -74,6 +74,12 @@ impl EndToEnd {
         self.due = if self.delay().is_none() { soon } else { self.due.max(soon) };
     }
 
+    /// Forgets the exchanges that are under way. The delay stays.
+    pub(crate) fn abandon(&mut self) {
+        self.sync = None;
+        self.requests.clear();
+    }
+
     pub(crate) fn deadline(&self) -> Option<Instant<Local>> {
         self.sync.map(|_| self.due)
     }

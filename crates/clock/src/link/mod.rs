@@ -24,7 +24,7 @@ use self::request::{Request, Signed};
 pub(crate) use self::responder::Answer;
 use crate::budget::Budget;
 use crate::context::{Context, Purpose};
-use crate::estimate::remember;
+use crate::estimate::{Seam, remember};
 use crate::refusal::Refusal;
 use crate::{DelayMechanism, Notice, PortSettings};
 
@@ -39,6 +39,10 @@ const PEER_TIMEOUT: u32 = 8;
 /// A new link is measured so many times in quick succession, to learn its rate early.
 const QUICK_REQUESTS: u8 = 3;
 const QUICK_INTERVAL: Span = Span::millis(250);
+/// Answers to requests that we have forgotten may come for this long.
+const STRAGGLING: Span = Span::secs(1);
+/// So many spoiled exchanges in a row are the responder's hardware, and not a step of its clock.
+const SPOILED: u32 = 3;
 
 pub(crate) struct Link {
     port: usize,
@@ -47,6 +51,8 @@ pub(crate) struct Link {
     last_request: Instant<Local>,
     quick_requests: u8,
     requests: VecDeque<Request>,
+    /// When all earlier requests were last forgotten.
+    cleared: Instant<Local>,
     neighbours: Vec<Neighbour>,
     plain: Option<PlainPeer>,
     audience: Audience,
@@ -59,6 +65,8 @@ struct PlainPeer {
     heard: Instant<Local>,
     /// With two responders there is no telling whose delay applies, so none does until then.
     crowded_until: Instant<Local>,
+    /// How many exchanges in a row have been [spoiled](Exchange::is_spoiled).
+    spoiled: u32,
 }
 
 impl Link {
@@ -71,6 +79,7 @@ impl Link {
             last_request: cx.local() - interval,
             quick_requests: QUICK_REQUESTS,
             requests: VecDeque::new(),
+            cleared: cx.local(),
             neighbours: Vec::new(),
             plain: None,
             audience: Audience::default(),
@@ -92,6 +101,14 @@ impl Link {
             let member = roster.get(neighbour.member.signer).filter(|member| !member.is_revoked);
             member.map(|member| neighbour.member = member.clone()).is_some()
         });
+    }
+
+    /// The delays stay. What was known of each neighbour's clock is measured again soon.
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.requests.clear();
+        self.cleared = seam.at;
+        self.quick_requests = QUICK_REQUESTS;
+        self.neighbours.iter_mut().for_each(|neighbour| neighbour.cross(seam));
     }
 
     /// Measures again soon, because someone whom we do not know seems to be there.
@@ -197,7 +214,9 @@ impl Link {
             let is_member = security.verifier.roster().knows(message.header.source.clock);
             return Err(if is_member { Reason::Unsigned.into() } else { Refusal::Quiet });
         }
-        let request = self.request(message.header.sequence).ok_or(Reason::Replayed)?;
+        let may_be_ours = cx.local() - self.cleared < STRAGGLING;
+        let unknown = if may_be_ours { Refusal::Quiet } else { Reason::Replayed.into() };
+        let request = self.request(message.header.sequence).ok_or(unknown)?;
         checks.spend(cx.local())?;
         let (member, proof) = security.verifier.peer_delay(message)?;
         Ok(request.add_signed(Signed { port: message.header.source, member, proof, mac })?)
@@ -229,9 +248,15 @@ impl Link {
             delay: MeanDelay::default(),
             heard: now,
             crowded_until,
+            spoiled: 0,
         });
         plain.heard = now;
-        plain.delay.add(exchange);
+        if exchange.is_spoiled() {
+            plain.spoiled = plain.spoiled.saturating_add(1);
+        } else {
+            plain.spoiled = 0;
+            plain.delay.add(exchange);
+        }
     }
 
     fn measured_signed(
@@ -252,7 +277,14 @@ impl Link {
             }
             None => {
                 cx.notice(Notice::Neighbour { port: self.port, name: member.name.clone() });
-                self.neighbours.push(Neighbour::new(cx, port, member.clone(), proof.epoch));
+                let asymmetry = cx.asymmetry(self.port);
+                self.neighbours.push(Neighbour::new(
+                    cx,
+                    port,
+                    member.clone(),
+                    proof.epoch,
+                    asymmetry,
+                ));
                 self.quick_requests = QUICK_REQUESTS;
                 self.neighbours.len() - 1
             }
@@ -308,11 +340,20 @@ impl Link {
         }
     }
 
-    /// The mean delay by the standard's arithmetic, which nothing vouches for.
+    /// Whether the responder's standard fields give no delay, since its hardware overwrites them.
+    pub(crate) fn is_spoiled(&self) -> bool {
+        self.plain.as_ref().is_some_and(|plain| plain.spoiled >= SPOILED)
+    }
+
+    /// The mean delay by the standard's arithmetic, which nothing vouches for. If that is spoiled,
+    /// no delay at all is wrong by only one cable, and time goes on.
     pub(crate) fn plain_delay(&self, now: Instant<Local>) -> Result<Span, Reason> {
         match &self.plain {
             Some(plain) if now < plain.crowded_until => Err(Reason::SeveralPeers),
-            other => other.as_ref().and_then(|plain| plain.delay.get()).ok_or(Reason::NoPeerDelay),
+            other => {
+                let measured = other.as_ref().and_then(|plain| plain.delay.get());
+                measured.or(self.is_spoiled().then_some(Span::ZERO)).ok_or(Reason::NoPeerDelay)
+            }
         }
     }
 }

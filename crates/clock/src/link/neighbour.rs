@@ -8,7 +8,7 @@ use vouchtime_wire::{Instant, Local, MacAddr, Peer, PortIdentity, Reading, Span}
 
 use super::delay::{Exchange, MeanDelay};
 use crate::context::Context;
-use crate::estimate::{Bracket, Estimate, Interval, Observed};
+use crate::estimate::{Bracket, Estimate, Interval, Observed, Seam};
 use crate::refusal::Refusal;
 
 pub(crate) struct Neighbour {
@@ -21,6 +21,8 @@ pub(crate) struct Neighbour {
     pub(super) heard: Instant<Local>,
     clock: Bracket<Peer>,
     delay: MeanDelay,
+    /// What the way to us takes longer than the mean of both ways.
+    asymmetry: Span,
     centring: Centring,
     /// The latest exchange was over the limit.
     pub(super) too_slow: bool,
@@ -49,7 +51,13 @@ impl Centring {
 }
 
 impl Neighbour {
-    pub(super) fn new(cx: &Context, port: PortIdentity, member: Arc<Member>, epoch: u64) -> Self {
+    pub(super) fn new(
+        cx: &Context,
+        port: PortIdentity,
+        member: Arc<Member>,
+        epoch: u64,
+        asymmetry: Span,
+    ) -> Self {
         let clock = cx.settings.peer_bracket();
         Self {
             port,
@@ -59,6 +67,7 @@ impl Neighbour {
             heard: cx.local(),
             clock,
             delay: MeanDelay::default(),
+            asymmetry,
             centring: Centring::default(),
             too_slow: false,
         }
@@ -90,6 +99,10 @@ impl Neighbour {
         }
     }
 
+    pub(super) fn cross(&mut self, seam: Seam) {
+        self.clock.cross(seam);
+    }
+
     /// The delay to apply for a Sync that this neighbour sealed, in our seconds.
     ///
     /// The seal says when the Sync left on the neighbour's clock, and peer delay what that clock
@@ -113,11 +126,11 @@ impl Neighbour {
             .widen(received.error + Span::nanos(seal.error_ns.into()));
         let applied = judge_flight(flight, mean + self.centring.shift, limit)
             .map_err(|reason| self.blame_link(cx, reason))?;
-        self.centring.learn(flight, applied.value, self.delay.jitter());
+        self.centring.learn(flight, applied.value - self.asymmetry, self.delay.jitter());
         Ok(applied)
     }
 
-    /// What its clock read when ours read `at`, and the link's mean delay.
+    /// What its clock read when ours read `at`, and the mean delay of the way to us.
     pub(crate) fn mapping(
         &self,
         cx: &Context,
@@ -128,7 +141,7 @@ impl Neighbour {
         }
         self.clock
             .reading(at)
-            .zip(self.delay.get())
+            .zip(self.delay.get().map(|mean| mean + self.asymmetry))
             .ok_or_else(|| self.blame_link(cx, Reason::PeerDelayImpossible))
     }
 

@@ -1,7 +1,9 @@
 //! Answering a Pdelay_Req: signed if it brought a challenge, plain if not.
 
 use vouchtime_wire::record::{Challenge, Nonce, PeerDelayProof};
-use vouchtime_wire::{Body, Flags, Header, Message, Reading, Response, Timestamp};
+use vouchtime_wire::{
+    Body, Flags, Header, Instant, Local, Message, Reading, Response, Span, Timestamp,
+};
 
 use crate::context::{Context, Purpose, error_ns};
 
@@ -12,6 +14,8 @@ pub(crate) struct Answer {
     received: Reading,
     /// The request's and the response's.
     nonces: Option<(Nonce, Nonce)>,
+    /// What hardware has written into the response, in place of the request's arrival.
+    pub(crate) overwritten: Option<Span>,
 }
 
 impl Answer {
@@ -32,14 +36,19 @@ impl Answer {
             response.pad_to(cx.sync_length());
             nonces = Some((challenge.nonce, nonce));
         }
-        let answer = Self { request: request.header, received, nonces };
+        let answer = Self { request: request.header, received, nonces, overwritten: None };
         cx.send(port, &response, Some(Purpose::PdelayResp(Box::new(answer))));
     }
 
     /// Sends the Pdelay_Resp_Follow_Up.
     pub(crate) fn finish(self, cx: &mut Context, port: usize, sent: Reading) {
-        let body =
-            Response { timestamp: Timestamp::floor(sent.local), requester: self.request.source };
+        // A plain requester takes the difference of the two fields, so the second follows the first.
+        // A signed one has both in the proof, which must agree with this field.
+        let stated = match self.overwritten.filter(|_| self.nonces.is_none()) {
+            Some(first) => Instant::<Local>::at(first) + (sent.local - self.received.local),
+            None => sent.local,
+        };
+        let body = Response { timestamp: Timestamp::floor(stated), requester: self.request.source };
         let mut follow_up = cx.message(port, self.request.sequence, Body::PdelayRespFollowUp(body));
         match (&cx.security, self.nonces) {
             (Some(security), Some((request_nonce, response_nonce))) => {

@@ -11,7 +11,7 @@ use super::source::Source;
 use super::{Announced, Arrival, LIFETIME};
 use crate::budget::Budget;
 use crate::context::{Context, Security};
-use crate::estimate::Bracket;
+use crate::estimate::{Bracket, Seam};
 use crate::port::Port;
 use crate::refusal::Refusal;
 
@@ -34,6 +34,10 @@ impl Directory {
     /// What probes have proved was against the old clock. Every session must answer again.
     pub(crate) fn forget_clock(&mut self) {
         self.sources.iter_mut().for_each(Source::forget_clock);
+    }
+
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.sources.iter_mut().for_each(|source| source.cross(seam));
     }
 
     /// Judges every session again, by a new roster.

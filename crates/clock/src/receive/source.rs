@@ -11,7 +11,7 @@ use super::prober::Prober;
 use super::session::Session;
 use crate::Notice;
 use crate::context::Context;
-use crate::estimate::{Bracket, Observed, RoundTrip};
+use crate::estimate::{Bracket, Observed, RoundTrip, Seam};
 use crate::refusal::Refusal;
 
 /// Two are live during a renewal; the rest is memory of ended ones.
@@ -48,6 +48,11 @@ impl Source {
 
     pub(super) fn forget_clock(&mut self) {
         self.proven = None;
+        self.prober.forget_clock();
+    }
+
+    pub(super) fn cross(&mut self, seam: Seam) {
+        self.proven.iter_mut().for_each(|(_, bracket)| bracket.cross(seam));
         self.prober.forget_clock();
     }
 

@@ -9,9 +9,9 @@ use vouchtime_wire::{Flags, Instant, Local, Master, Reading, Span, Utc};
 
 use self::lanes::Lanes;
 use self::policy::Sample;
-use self::servo::{SLEW_TIME, Servo};
+use self::servo::{SLEW_TIME, Servo, Steered};
 use crate::context::Context;
-use crate::estimate::Line;
+use crate::estimate::{Line, Seam};
 use crate::grandmaster::Reference;
 use crate::job::Verified;
 use crate::port::Port;
@@ -176,8 +176,10 @@ impl Slave {
 
     fn act(&mut self, cx: &mut Context, is_tick: bool) {
         self.tick_due = cx.local() + SLEW_TIME;
-        if let Some(servo) = &mut self.servo {
-            servo.steer(cx);
+        if self.servo.as_mut().is_some_and(|servo| servo.steer(cx) == Steered::Moved) {
+            // Nothing is said of the clock until it has been read again.
+            self.tick_due = cx.local();
+            return;
         }
         let status = self.status(&cx.settings, cx.now);
         let is_coasting = matches!(status.state, State::Holdover | State::Unsynchronised);
@@ -190,6 +192,7 @@ impl Slave {
     pub(crate) fn set_steering(&mut self, cx: &mut Context, steer: bool) {
         if let Some(servo) = self.servo.as_mut().filter(|_| steer != cx.settings.steer) {
             servo.let_go(cx);
+            self.tick_due = cx.local();
         }
         cx.settings.steer = steer;
     }
@@ -199,6 +202,11 @@ impl Slave {
             servo.forget_clock(cx, is_same_oscillator);
             self.act(cx, false);
         }
+    }
+
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        self.servo.iter_mut().for_each(|servo| servo.cross(seam));
+        self.tick_due = seam.at;
     }
 
     pub(crate) fn status(&self, settings: &Settings, now: Reading) -> Status {
@@ -269,6 +277,7 @@ impl Slave {
         };
         Some(KeptTime {
             time,
+            rate: line.rate,
             utc: self.utc.at(time),
             error: bounds.map_or_else(guess, |bounds| bounds.outsider),
             source_error: latest.announced().source_error,

@@ -7,7 +7,7 @@ use vouchtime_wire::{Instant, Local, Master, Reading, Span, Utc};
 
 use super::policy::Sample;
 use crate::context::Context;
-use crate::estimate::{Bracket, Interval, Line, Syntony};
+use crate::estimate::{Bracket, Interval, Line, Seam, Syntony};
 use crate::receive::Directory;
 use crate::{Adjustment, Bounds, Event, Notice, Settings, State, Status};
 
@@ -19,6 +19,18 @@ pub(super) const SLEW_TIME: Span = Span::secs(1);
 const MAX_FREQUENCY: f64 = 500e-6;
 /// A clock that is further off than this, beyond what is uncertain, has lost its lock.
 const LOCK_LOST: Span = Span::millis(1);
+/// A step that has missed by less than this is finished by a slew. Another would miss too: a Compute
+/// Module's driver reads its clock and then sets it, and loses about 2 ms.
+const LARGEST_MISS: Span = Span::millis(10);
+
+/// What steering has left of the present reading.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Steered {
+    /// It still shows the clock.
+    InPlace,
+    /// The clock has been told to move, and only another reading can show where it has landed.
+    Moved,
+}
 
 /// The time that the clock was last locked to. It outlives the estimate, to tell a jump by.
 #[derive(Clone, Copy)]
@@ -56,9 +68,10 @@ pub(super) struct Servo {
     /// The latest sample was not of the held time; and it was further from it than `max_step`.
     has_jumped: bool,
     is_refusing: bool,
-    /// The clock has been stepped, and has not locked since. Hardware may miss a step's target by
-    /// more than the threshold, and would miss it again.
-    has_stepped: bool,
+    /// When the clock was stepped, if it has not locked since.
+    stepped: Option<Instant<Local>>,
+    /// The clock may be anywhere, for a reason that the driver knows.
+    is_displaced: bool,
     /// The grandmaster's rate when the clock was last steered; none before the first time.
     rate: Option<f64>,
 }
@@ -78,7 +91,8 @@ impl Servo {
             held: None,
             has_jumped: false,
             is_refusing: false,
-            has_stepped: false,
+            stepped: None,
+            is_displaced: false,
             rate: None,
         }
     }
@@ -115,7 +129,10 @@ impl Servo {
             self.syntony = Syntony::new(sample.grandmaster(), settings);
         }
         if self.syntony.follow(sample.grandmaster(), sample.timescale(), settings) || is_break {
-            self.has_locked = false;
+            // Another time that carries on where the last left off costs no lock.
+            let is_near =
+                |held: Held| held.distance(at, measurement.master, measurement.utc) <= LOCK_LOST;
+            self.has_locked &= self.held.is_some_and(is_near);
         }
         self.syntony.observe(at, measurement.master, bounds.map(|bounds| bounds.outsider));
         self.uncertainty = bounds.map_or_else(
@@ -154,37 +171,40 @@ impl Servo {
     }
 
     /// Brings the clock, if it steers one, to the estimate; and holds the estimate once it is there.
-    pub(super) fn steer(&mut self, cx: &mut Context) {
+    pub(super) fn steer(&mut self, cx: &mut Context) -> Steered {
         let now = cx.local();
         // Insiders can move the estimate, but not the bracket.
         if let Some(limits) = self.limits(now) {
             self.syntony.confine(now, limits);
         }
         let is_usable = self.syntony.readings() >= FIRST_SAMPLES && !self.is_refusing;
-        let Some(target) = self.syntony.time(now).filter(|_| is_usable) else {
+        let estimate = self.syntony.time(now).filter(|_| is_usable);
+        let estimate = estimate.map(|time| Line { since: now, time, rate: self.syntony.rate(now) });
+        // While a new timescale is learned, the clock stays with the time that it carries on.
+        let carried = self.held().filter(|_| self.has_locked && !self.is_refusing);
+        let Some(aim) = estimate.or(carried.map(|line| line.from(now))) else {
             if self.held.is_none() {
                 self.tell_utc(cx);
             }
-            return self.rest(cx);
+            self.rest(cx);
+            return Steered::InPlace;
         };
+        let target = aim.time;
         if self.utc.since_leap(target) > Some(super::LEAP_QUIET) {
             self.utc = self.utc.at(target);
         }
         if !cx.settings.steer {
             self.has_locked = true;
-        } else if !self.tell_utc(cx) {
-            self.correct(cx, target);
+        } else if self.tell_utc(cx) || self.correct(cx, aim) == Steered::Moved {
+            return Steered::Moved;
         }
         if self.has_locked {
-            let line = Line {
-                since: now,
-                time: target,
-                rate: self.within_probed_rates(now, self.syntony.rate(now)),
-            };
+            let line = Line { rate: self.within_probed_rates(now, aim.rate), ..aim };
             let unproven = self.limits(now).map_or(Span::ZERO, |limits| limits.far_end(target));
             self.held =
                 Some(Held { line, utc: self.utc, margin: unproven + cx.settings.step_threshold });
         }
+        Steered::InPlace
     }
 
     /// Returns whether the news may have changed what the clock reads, as it does for one that
@@ -198,52 +218,76 @@ impl Servo {
         self.told.replace(utc).is_none_or(|told| told.offset != utc.offset)
     }
 
-    /// Steps a clock that is plainly wrong the first time, and later only one that is provably so.
-    fn correct(&mut self, cx: &mut Context, target: Instant<Master>) {
-        let (now, threshold) = (cx.local(), cx.settings.step_threshold);
-        let least_step = if self.has_stepped { threshold.max(LOCK_LOST) } else { threshold };
+    /// Steps a clock that is plainly wrong when it is taken up, and later only one that is provably
+    /// so. Any other is slewed.
+    fn correct(&mut self, cx: &mut Context, aim: Line) -> Steered {
+        let (Line { since: now, time: target, rate }, threshold) =
+            (aim, cx.settings.step_threshold);
         let clock = self.utc.master(cx.now.wall, target);
+        let error = clock - target;
         let is_provably_wrong = match self.limits(now) {
             Some(limits) => !limits.widen(threshold).contains(clock),
-            None => (clock - target).abs() > cx.settings.max_error,
+            None => error.abs() > cx.settings.max_error,
         };
         // A clock that a restart finds within this is as good as we could set it.
-        let (mut error, good) = (clock - target, threshold + self.uncertainty);
+        let good = threshold + self.uncertainty;
+        let is_displaced = std::mem::take(&mut self.is_displaced);
         // Plain time has only a guess at its uncertainty, but nothing limits its slew.
-        let worth_a_step = if self.proven.is_some() { good } else { good + LOCK_LOST };
-        let is_first = self.rate.is_none() && error.abs() > worth_a_step;
-        let steps = (is_provably_wrong || is_first) && error.abs() > least_step;
-        if steps {
+        let worth_a_step =
+            if self.proven.is_some() || is_displaced { good } else { good + LOCK_LOST };
+        let is_plainly_wrong = (self.rate.is_none() || is_displaced) && error.abs() > worth_a_step;
+        let may_step = error.abs() > threshold
+            && self.stepped.is_none_or(|at| error.abs() > LARGEST_MISS && now - at >= SLEW_TIME);
+        self.rate = Some(rate);
+        if may_step && (is_provably_wrong || is_plainly_wrong) {
             let has_moved = |held: Held| held.distance(now, clock, self.utc) > LOCK_LOST;
-            if self.has_locked && self.held.is_some_and(has_moved) {
+            if self.has_locked && !is_displaced && self.held.is_some_and(has_moved) {
                 cx.notice(Notice::ClockJumped);
             }
             cx.events.push_back(Event::Adjust(Adjustment::Step(-error)));
-            (cx.now.wall, error) = (cx.now.wall - error, Span::ZERO);
+            self.stepped = Some(now);
+            return Steered::Moved;
         }
-        self.has_locked = error.abs() <= if self.has_locked { good + LOCK_LOST } else { good };
-        self.has_stepped = steps || self.has_stepped && !self.has_locked;
-        let rate = *self.rate.insert(self.syntony.rate(now));
-        self.set_frequency(cx, rate - error.as_secs_f64() / SLEW_TIME.as_secs_f64());
+
+        let is_settled = self.has_locked && self.stepped.is_none() && !is_displaced;
+        self.has_locked = error.abs() <= if is_settled { good + LOCK_LOST } else { good };
+        self.stepped.take_if(|_| self.has_locked);
+        let wanted = rate - error.as_secs_f64() / SLEW_TIME.as_secs_f64();
+        // What finishes a step is as free as the step was.
+        let is_free = self.stepped.is_some();
+        set_frequency(cx, if is_free { wanted } else { self.within_probed_rates(now, wanted) });
+        Steered::InPlace
     }
 
     /// Ends any slew, and leaves a clock that has been steered at the grandmaster's rate.
     fn rest(&self, cx: &mut Context) {
         if let Some(rate) = self.rate {
-            self.set_frequency(cx, rate);
+            set_frequency(cx, self.within_probed_rates(cx.local(), rate));
         }
     }
 
     /// Rests, and will take the clock up as if for the first time.
     pub(super) fn let_go(&mut self, cx: &mut Context) {
         self.rest(cx);
-        (self.rate, self.told, self.has_locked) = (None, None, false);
+        self.rate = None;
+        self.told = None;
+        self.is_displaced = true;
+    }
+
+    pub(super) fn cross(&mut self, seam: Seam) {
+        self.syntony.cross(seam);
+        let brackets = self.proven.iter_mut().map(|(_, bracket)| bracket);
+        brackets.chain(&mut self.successor).for_each(|bracket| bracket.cross(seam));
+        self.held.iter_mut().for_each(|held| held.margin += seam.doubt);
+        self.uncertainty += seam.doubt;
+        self.is_displaced = true;
     }
 
     pub(super) fn forget_clock(&mut self, cx: &mut Context, is_same_oscillator: bool) {
         // A rate against other hardware would only do harm.
         self.rate.take_if(|_| !is_same_oscillator);
         self.let_go(cx);
+        self.has_locked = false;
         self.syntony = Syntony::new(self.syntony.grandmaster, &cx.settings);
         (self.proven, self.successor) = (None, None);
     }
@@ -252,13 +296,6 @@ impl Servo {
         self.proven
             .as_ref()
             .map_or(rate, |(_, bracket)| bracket.rate(now, Span::ZERO).nearest(rate))
-    }
-
-    fn set_frequency(&self, cx: &mut Context, wanted: f64) {
-        let allowed = self.within_probed_rates(cx.local(), wanted);
-        cx.events.push_back(Event::Adjust(Adjustment::Frequency(
-            allowed.clamp(-MAX_FREQUENCY, MAX_FREQUENCY),
-        )));
     }
 
     /// How far `time` can be from the grandmaster's.
@@ -297,4 +334,9 @@ impl Servo {
     fn limits(&self, at: Instant<Local>) -> Option<Interval<Instant<Master>>> {
         self.proven.as_ref()?.1.reading(at)
     }
+}
+
+fn set_frequency(cx: &mut Context, frequency: f64) {
+    let allowed = frequency.clamp(-MAX_FREQUENCY, MAX_FREQUENCY);
+    cx.events.push_back(Event::Adjust(Adjustment::Frequency(allowed)));
 }

@@ -20,7 +20,7 @@ use self::relay::Relay;
 use self::transit::{Due, Envelope, Onward, Transits, Vouching};
 use crate::DelayMechanism;
 use crate::context::Context;
-use crate::estimate::{Estimate, Syntony};
+use crate::estimate::{Estimate, Seam, Syntony};
 use crate::port::Port;
 use crate::receive::{Admitted, Arrival, Complete, Directory, Key, Pairing, Vouched};
 use crate::refusal::Refusal;
@@ -51,6 +51,16 @@ impl TransparentClock {
             relay: Relay::default(),
             syntonies: Vec::new(),
         }
+    }
+
+    /// No residence may span a seam, so the messages on their way through are given up.
+    pub(crate) fn cross(&mut self, cx: &Context, seam: Seam) {
+        self.syntonies.iter_mut().for_each(|syntony| syntony.cross(seam));
+        *self = Self {
+            relay: std::mem::take(&mut self.relay),
+            syntonies: std::mem::take(&mut self.syntonies),
+            ..Self::new(cx)
+        };
     }
 
     pub(crate) fn announce(
@@ -263,11 +273,12 @@ impl TransparentClock {
     fn pass_back(
         &self,
         cx: &mut Context,
-        Answer { port, envelope, mut response, residence }: Answer,
+        Answer { port, egress, envelope, mut response, residence }: Answer,
     ) {
         let master = self.syntonies.iter().find(|s| s.grandmaster == response.header.source.clock);
         let residence = master.map_or(residence, |s| s.convert(cx.local(), exact(residence)).value);
-        response.header.correction = response.header.correction.plus(residence);
+        response.header.correction =
+            response.header.correction.plus(residence - cx.asymmetry(egress));
         envelope.send(cx, port, &response.encode(), None);
     }
 
@@ -363,7 +374,8 @@ impl TransparentClock {
             && self.foreign_transits.awaits(port.index, key, arrival.received.local)
         {
             // A neighbour that is only in the other domain does not answer our peer delay.
-            let link = exact(port.link.plain_delay(now).unwrap_or_default());
+            let link =
+                exact(port.link.plain_delay(now).unwrap_or_default() + cx.asymmetry(port.index));
             let onward = Onward { follow_up: arrival.follow_up, link, vouching: Vouching::Nothing };
             self.foreign_transits
                 .follow_up_came(key, onward)
@@ -383,11 +395,11 @@ fn refuse_own_record(cx: &Context, vouched: Vouched) -> Result<Vouched, Refusal>
     Ok(vouched)
 }
 
-/// What plain time is corrected by for the link before it. End to end, the slave measures that.
+/// What plain time is corrected by for the link before it. End to end, the slave measures the mean.
 fn plain_link(cx: &Context, port: &mut Port) -> Result<Span, Refusal> {
     match cx.settings.delay_mechanism {
         DelayMechanism::PeerToPeer => port.plain_delay(cx),
-        DelayMechanism::EndToEnd => Ok(Span::ZERO),
+        DelayMechanism::EndToEnd => Ok(cx.asymmetry(port.index)),
     }
 }
 

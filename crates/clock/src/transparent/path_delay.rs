@@ -31,6 +31,8 @@ struct Request {
 /// A response, where it goes, and the residence to add to it.
 pub(super) struct Answer {
     pub(super) port: usize,
+    /// Where its request left.
+    pub(super) egress: usize,
     pub(super) envelope: Envelope,
     pub(super) response: Message,
     pub(super) residence: Span,
@@ -99,6 +101,6 @@ impl Request {
         let &(_, residence) = self.residences.iter().find(|(port, _)| *port == from)?;
         let (_, envelope, response) = self.waiting.take()?;
         self.is_answered = true;
-        Some(Answer { port: self.ingress, envelope, response, residence })
+        Some(Answer { port: self.ingress, egress: from, envelope, response, residence })
     }
 }

@@ -183,7 +183,10 @@ impl Due {
         let convert =
             |span| syntony.map_or(span, |syntony| syntony.convert(self.received.local, span));
         let error = self.received.error + self.sent.error;
-        let residence = convert(Estimate { value: self.sent.local - self.received.local, error });
+        let stayed = self.sent.local - self.received.local;
+        // Within the timestamps' error it may come out negative, and no true one is.
+        let value = if stayed >= -error { stayed.max(Span::ZERO) } else { stayed };
+        let residence = convert(Estimate { value, error });
         let link = convert(self.onward.link);
         let mut message = self.onward.follow_up.clone();
         message.header.correction = message.header.correction.plus(residence.value + link.value);
