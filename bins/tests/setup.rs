@@ -358,3 +358,32 @@ fn what_is_past_a_limit_is_refused_with_that_limit() {
         assert!(failure(&output).contains(limit), "{}", failure(&output));
     }
 }
+
+#[test]
+fn calibration_and_pulse_keys_are_checked_and_a_mistake_is_named() {
+    let site = site();
+    let check = |node: &str, settings: &str| {
+        let settings = settings.replace(' ', " --set ");
+        vouchtime(&format!("check {node}/node.toml --set {settings}"), site.path())
+    };
+    stdout(&check(
+        "pmu1",
+        "port.delay-asymmetry=-20ns port.0.timestamp-error=8ns pps-output.enabled=true",
+    ));
+    stdout(&check(
+        "gm",
+        "grandmaster.source=pps grandmaster.pps.edge=Falling grandmaster.pps.cable-delay=50ns",
+    ));
+    for (node, settings, cause) in [
+        ("pmu1", "port.ingress-latency=300", "with its unit"),
+        ("pmu1", "port.timestamp-error=0ns", "at least 1 ns"),
+        ("pmu1", "port.3.egress-latency=1ns", "there are 1"),
+        ("pmu1", "pps-output.enabled=true security.mode=off", "only verified time has one"),
+        ("pmu1", "pps-output.enabled=true clock.steer=system", "does not steer"),
+        ("gm", "grandmaster.source=pps grandmaster.pps.interface=eth7", "one of the node's ports"),
+        ("gm", "grandmaster.source=pps clock.timestamps=software", "needs hardware timestamps"),
+    ] {
+        let message = failure(&check(node, settings));
+        assert!(message.contains(cause), "{message}");
+    }
+}

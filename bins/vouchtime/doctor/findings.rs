@@ -2,6 +2,7 @@
 
 use vouchtime_auth::Role;
 use vouchtime_daemon::{BRIDGE_RULE, Demands};
+use vouchtime_linux::Driver;
 use vouchtime_linux::sandbox::Capability;
 
 use super::host::{Host, Node, Port, SERVICE_USER};
@@ -201,6 +202,7 @@ fn interface(found: &mut Findings, host: &Host, node: Option<&Node>, port: &Port
         (None, true) => found.note("timestamps", format!("{name} has only software timestamps, which are good to tens of microseconds."), "For better, use a NIC with a PHC, as a Pi 5 or a Compute Module has."),
         (None, false) => found.note("timestamps", format!("{name} gives no transmit timestamps, so the daemon reads the clock as it sends, with a wider bound."), "Use a newer kernel, or another NIC."),
     }
+    hardware_clock(found, host, node, port);
     if port.is_bridged && node.is_none_or(|node| node.role == Role::TransparentClock) {
         let drops = |rules: &String| {
             rules.lines().any(|rule| {
@@ -224,6 +226,45 @@ fn interface(found: &mut Findings, host: &Host, node: Option<&Node>, port: &Port
                 format!("Unless it has been run: {BRIDGE_RULE}"),
             ),
         }
+    }
+}
+
+fn hardware_clock(found: &mut Findings, host: &Host, node: Option<&Node>, port: &Port) {
+    let name = &port.name;
+    if port.driver == Driver::BroadcomPhy {
+        found.note(
+            "phy",
+            format!("The PHY of {name} writes its own time into answers to peer delay. Our daemons allow for that, and ptp4l does not."),
+            "Where ptp4l runs on such a PHY, use end-to-end delay.",
+        );
+        found.note(
+            "phy",
+            format!("The PHY of {name} spoils event messages that have minorVersionPTP 1."),
+            "Give a ptp4l 4 peer `ptp_minor_version 0`, and use no AUTHENTICATION TLV on this port.",
+        );
+    }
+    let Some(Demands { pulse_source, pulse_output, .. }) = node.map(|node| &node.demands) else {
+        return;
+    };
+    for ((wanted, has_pin), verb) in
+        [pulse_source, pulse_output].into_iter().zip(port.has_pins).zip(["capture", "put out"])
+    {
+        match (wanted.as_ref() == Some(name), has_pin) {
+            (false, _) => {}
+            (true, true) => found.ok("pulse", format!("The clock of {name} can {verb} a pulse.")),
+            (true, false) => found.problem(
+                "pulse",
+                format!("{name} has no clock with a pin to {verb} a pulse."),
+                "Use a Compute Module, or a NIC such as Intel's i210. A Pi 5's own port has no pin.",
+            ),
+        }
+    }
+    if pulse_source.as_ref() == Some(name) && !host.is_clock_kept {
+        found.note(
+            "pulse",
+            "No time daemon says that it keeps the system clock, which names the second of each pulse.",
+            "Run chronyd with `rtcsync`, from NTP or from the receiver's serial port.",
+        );
     }
 }
 
@@ -285,13 +326,10 @@ fn board(found: &mut Findings, host: &Host) {
             "sudo apt full-upgrade",
         );
     } else if model.contains("Compute Module 4") || model.contains("Compute Module 5") {
-        let message = format!(
-            "{model}: the PHY stamps nothing that has minorVersionPTP 1, and its clock is not ready without a link."
-        );
         found.note(
             "board",
-            message,
-            "Give a ptp4l peer `ptp_minor_version 0`, and use no AUTHENTICATION TLV on this port.",
+            format!("{model}: the clock in its PHY does not answer without a link."),
+            "The daemon holds over on the host's oscillator meanwhile. A pulse needs the link too.",
         );
     } else if model.starts_with("Raspberry Pi 5") {
         found.note(

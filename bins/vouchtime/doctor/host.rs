@@ -11,7 +11,7 @@ use vouchtime_auth::files::folder_of;
 use vouchtime_daemon::config::{Config, SYSTEM_CONFIG};
 use vouchtime_daemon::{Access, Demands, Enrolment};
 use vouchtime_linux::sandbox::{self, Capability};
-use vouchtime_linux::{HardwareStamping, Link, Transport, process};
+use vouchtime_linux::{Driver, HardwareStamping, Link, Transport, process};
 
 use crate::site::AUTHORITY_SECRET;
 
@@ -30,6 +30,8 @@ pub(super) struct Host {
     pub(super) board: Option<String>,
     pub(super) kernel: (u32, u32),
     pub(super) has_landlock: bool,
+    /// A time daemon has told the kernel that it keeps the system clock.
+    pub(super) is_clock_kept: bool,
     /// Seconds since 1970.
     pub(super) date: u64,
 }
@@ -68,6 +70,9 @@ pub(super) struct Port {
     pub(super) stamps_in_software: bool,
     /// The PHC, and whether the daemon could open it.
     pub(super) phc: Option<(u32, bool)>,
+    pub(super) driver: Driver,
+    /// Whether that clock can capture a pulse, and put one out.
+    pub(super) has_pins: [bool; 2],
 }
 
 impl Host {
@@ -113,6 +118,7 @@ impl Host {
                 .map(|model| model.trim_end_matches('\0').into()),
             kernel: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)),
             has_landlock: sandbox::has_landlock(),
+            is_clock_kept: vouchtime_linux::is_system_clock_kept(),
             date: crate::site::now(),
         })
     }
@@ -189,7 +195,15 @@ impl Port {
             };
             (hardware.phc, if is_service { is_shared() } else { sandbox::may_write(&device) })
         });
+        let has = |kind: &str| {
+            let count = phc.and_then(|(phc, _)| {
+                fs::read_to_string(format!("/sys/class/ptp/ptp{phc}/{kind}")).ok()
+            });
+            count.is_some_and(|count| count.trim() != "0")
+        };
         Self {
+            driver: phc.map(|(phc, _)| Driver::of(phc)).unwrap_or_default(),
+            has_pins: ["n_external_timestamps", "n_periodic_outputs"].map(has),
             exists: true,
             is_up: link.interface.is_up,
             has_carrier: link.has_carrier,

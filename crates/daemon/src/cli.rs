@@ -9,7 +9,7 @@ use vouchtime_auth::Role;
 use vouchtime_linux::Link;
 
 use crate::config::Config;
-use crate::confine::confine;
+use crate::confine::{confine, start_opener};
 use crate::enrolment::{Reloader, stamps};
 use crate::ntp::{Prepare, Prepared};
 use crate::output::Output;
@@ -82,6 +82,7 @@ fn run_with(role: Role, arguments: &Arguments, prepare_ntp: Prepare) -> Result<(
     );
     let mut warnings = config.replace_ports(&arguments.interfaces);
     warnings.extend(config.validate()?);
+    let opener = start_opener(&config)?;
     // If this fails, each thing that would be kept there says so.
     let _ = std::fs::create_dir_all(config.state_folder());
     let settled = stamps(&config.paths());
@@ -106,7 +107,8 @@ fn run_with(role: Role, arguments: &Arguments, prepare_ntp: Prepare) -> Result<(
         ready.oversight.evidence = setup::evidence(&config, &ready)?;
         let reloader = Reloader::start(config.paths(), settled, enrolment)?;
         let mut output = Output::start(arguments.json)?;
-        let result = driver::run(ready, links, listeners, reloader, warnings, &mut output).await;
+        let result =
+            driver::run(ready, opener, links, listeners, reloader, warnings, &mut output).await;
         output.finish();
         result
     })

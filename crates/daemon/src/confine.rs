@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use vouchtime_auth::Role;
 use vouchtime_auth::files::folder_of;
 use vouchtime_linux::sandbox::{self, Capability, Needs};
-use vouchtime_linux::{Transport, process};
+use vouchtime_linux::{PhcOpener, Transport, process};
 
-use crate::config::{Config, Mode, Steer, Timestamps};
+use crate::config::{Config, Mode, PulseUse, Steer, Timestamps};
 use crate::{Line, key_files};
 
 /// What the C library reads to look a name up. Its files are replaced at any time, and are often
@@ -28,6 +28,10 @@ pub struct Demands {
     pub key_files: Vec<PathBuf>,
     /// Where a slave may come to feed chronyd.
     pub chrony_socket: Option<PathBuf>,
+    /// The interface whose clock is to capture a pulse.
+    pub pulse_source: Option<String>,
+    /// The interface whose clock is to put one out.
+    pub pulse_output: Option<String>,
 }
 
 impl Demands {
@@ -53,7 +57,15 @@ impl Demands {
         ];
         let may_feed_chrony =
             role == Role::Slave && matches!(clock.steer, Steer::Auto | Steer::Chrony);
+        let pulse = config.pulse_plan().ok().flatten();
+        let pulse_at = |is_source| {
+            let wanted =
+                pulse.filter(|pulse| matches!(pulse.purpose, PulseUse::Source { .. }) == is_source);
+            wanted.map(|pulse| ports[pulse.port].interface.clone())
+        };
         Self {
+            pulse_source: pulse_at(true),
+            pulse_output: pulse_at(false),
             interfaces: ports.into_iter().map(|port| port.interface).collect(),
             capabilities: capabilities
                 .into_iter()
@@ -68,6 +80,16 @@ impl Demands {
             chrony_socket: may_feed_chrony.then(|| config.chrony_socket()),
         }
     }
+}
+
+/// The helper that opens hardware clocks, if any may be used: the daemon itself can open no device.
+/// Call it before any key is read.
+pub(crate) fn start_opener(config: &Config) -> Result<Option<PhcOpener>> {
+    let is_needed = Demands::of(config).capabilities.contains(&Capability::CAP_NET_ADMIN);
+    is_needed
+        .then(PhcOpener::start)
+        .transpose()
+        .context("cannot start the helper that opens clocks")
 }
 
 /// Call it before any thread is started.
@@ -99,8 +121,6 @@ pub(crate) fn confine(config: &Config) -> Result<Line> {
     }
     let is_insisted = config.file.clock.steer == Steer::Chrony;
     needs.reached.extend(chrony_socket.filter(|socket| is_insisted || folder_of(socket).exists()));
-    // A driver may make its clock's device anew whenever its link comes up.
-    needs.devices = capabilities.contains(&Capability::CAP_NET_ADMIN).then(|| "/dev".into());
     needs.capabilities = capabilities;
 
     let kept = sandbox::enter(&needs).context("cannot give up privileges")?;

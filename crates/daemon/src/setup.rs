@@ -9,10 +9,10 @@ use rand::{RngExt, SeedableRng};
 use tokio::net::UdpSocket;
 use vouchtime_auth::{Name, Role};
 use vouchtime_clock::Node;
-use vouchtime_linux::{Clock, Link, Stamping, Transport, process};
+use vouchtime_linux::{Clock, Driver, HardwareStamping, Link, Stamping, Transport, process};
 use vouchtime_wire::{ClockIdentity, Instant, MacAddr, Span, Wall};
 
-use crate::config::{Config, Steer};
+use crate::config::{Config, PulsePlan, PulseUse, Steer};
 use crate::driver::{Oversight, host_date};
 use crate::evidence::Evidence;
 use crate::port::Plan;
@@ -30,6 +30,7 @@ pub(crate) struct Ready {
     pub(crate) ntp: ntp::Prepared,
     pub(crate) log_broadcast_interval: Option<i8>,
     pub(crate) steering: Steering,
+    pub(crate) pulse: Option<PulsePlan>,
     /// Where a grandmaster's source answers, if that is chronyd.
     pub(crate) chrony: Option<SocketAddr>,
     pub(crate) second_network: Option<UdpSocket>,
@@ -73,6 +74,13 @@ pub(crate) fn prepare(
         };
         port.allows_hardware = asked != Steer::Virtual;
     }
+    warnings.extend(ports.iter().filter_map(left_stamping));
+    let pulse = config.pulse_plan()?;
+    if pulse.is_some_and(|pulse| matches!(pulse.purpose, PulseUse::Source { .. }))
+        && !vouchtime_linux::is_system_clock_kept()
+    {
+        warnings.push("no time daemon says that it keeps the system clock, which names the second of each pulse: if it is wrong by more than 0.4 s, the time served can be wrong by whole seconds".into());
+    }
     let simulated = &config.file.clock.simulated;
     let mut clock = match asked {
         Steer::Virtual => Clock::new_virtual(simulated.offset.0, simulated.drift.0),
@@ -100,6 +108,7 @@ pub(crate) fn prepare(
         settings.leaps = table;
     }
     settings.steer = false;
+    clock.set_wander(settings.wander);
     config.read_shared_keys(&mut settings)?;
     let listen = |address: SocketAddr| {
         vouchtime_linux::datagram_socket(address)
@@ -134,6 +143,7 @@ pub(crate) fn prepare(
         clock,
         ports,
         steering,
+        pulse,
         chrony: config.chrony_source(),
         second_network,
         leap_expiry,
@@ -144,6 +154,18 @@ pub(crate) fn prepare(
         labels,
         ntp,
         log_broadcast_interval,
+    })
+}
+
+/// A warning for a port that is to have software timestamps behind a PHY that another program has
+/// left stamping. Only hardware timestamps say what it has written into a message.
+fn left_stamping(port: &Plan) -> Option<String> {
+    let is_in_software =
+        !port.allows_hardware || port.stamping.is_some_and(|kind| kind != Stamping::Hardware);
+    let name = &port.interface;
+    let hardware = HardwareStamping::discover(name, port.transport)?;
+    (is_in_software && hardware.is_on() && Driver::of(hardware.phc) == Driver::BroadcomPhy).then(|| {
+        format!("the PHY of {name} is left stamping, and so spoils our answers to plain peer delay: run `sudo hwstamp_ctl -i {name} -t 0 -r 0`")
     })
 }
 

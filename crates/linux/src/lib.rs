@@ -14,13 +14,16 @@ mod socket;
 mod sys;
 mod watch;
 
-pub use clock::{Break, Clock, Cross, HardwareClock, Phc, Reach, set_tai_offset};
+pub use clock::{
+    Aim, Break, Clock, Cross, Driver, HARDWARE_ERROR, HardwareClock, Health, Joining, Moment, Pace,
+    Phc, PhcOpener, Pin, Pins, Reach, Seam, Unusable, Upset, is_system_clock_kept, set_tai_offset,
+};
 pub use host::HostReading;
 pub use interface::Interface;
-pub use nic::{HardwareStamping, has_software_transmit_stamps};
+pub use nic::{HardwareStamping, Stamper, has_software_transmit_stamps};
 pub use refclock::feed_chrony;
 pub use socket::{
-    Envelope, Received, Receiver, Sender, ServerSocket, SocketOptions, Stamp, Stamping,
-    TimedSocket, Transport, datagram_socket, stream_listener,
+    Envelope, HardwareStamp, Received, Receiver, Sender, ServerSocket, SocketOptions, Stamp,
+    Stamping, TimedSocket, Timing, Transport, datagram_socket, stream_listener,
 };
 pub use watch::Link;

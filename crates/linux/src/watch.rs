@@ -31,6 +31,8 @@ pub struct Link {
     pub bridged: Option<bool>,
     /// If it is an 802.1Q device, its VLAN.
     pub vlan: Option<u16>,
+    /// How often its carrier has come or gone. It shows a loss too short to be seen otherwise.
+    pub carrier_changes: u32,
 }
 
 impl Link {
@@ -59,12 +61,14 @@ impl Link {
 
     fn of(message: LinkMessage) -> Option<Self> {
         let (mut name, mut mac, mut bridged, mut vlan) = (None, None, None, None);
+        let mut carrier_changes = 0;
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(found) => name = Some(found),
                 LinkAttribute::Address(bytes) => {
                     mac = <[u8; 6]>::try_from(bytes).ok().map(MacAddr::from)
                 }
+                LinkAttribute::CarrierChanges(count) => carrier_changes = count,
                 LinkAttribute::LinkInfo(infos) => {
                     bridged = infos.iter().find_map(is_forwarding);
                     vlan = infos.iter().find_map(vlan_id);
@@ -80,6 +84,7 @@ impl Link {
             has_carrier: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
             bridged,
             vlan,
+            carrier_changes,
         })
     }
 }

@@ -35,7 +35,9 @@ conditions! {
     NoTimestamps => "no-timestamps": "Run `vouchtime doctor`, or try clock.timestamps = \"software\".",
     ClockJumped => "clock-jumped": "Stop the other program that sets the clock. `vouchtime doctor` looks for it.",
     NotServing => "not-serving": "Stop the foreign grandmaster, or set grandmaster.take-over = true.",
-    SourceLost => "source-lost": "Check the source: `chronyc tracking`, or the cable to the PTP clock.",
+    SourceLost => "source-lost": "Check the source: `chronyc tracking`, or the cable to the PTP clock or the receiver.",
+    PulseUnnamed => "pulse-unnamed": "Keep the system clock within 0.4 s of UTC, by NTP or from the receiver's serial port.",
+    NoPulse => "no-pulse": "Do as the message says, and see this node's other alarms. `vouchtime doctor` looks at the pin.",
     NtsDisagrees => "nts-disagrees": "Suspect the grandmaster's source, such as a spoofed GNSS receiver. If other servers agree with us, suspect this one.",
     NtsUnreachable => "nts-unreachable": "Try `vouchtime nts query` with that server from this host.",
     NtpWithheld => "ntp-withheld": "Restore the grandmaster's source. To serve time that has none, set ntp.local-stratum.",
@@ -100,6 +102,10 @@ pub(super) fn remedy(reason: Reason) -> &'static str {
         ClockClass => "Restore the grandmaster's source, or raise ptp.max-clock-class.",
         TimeJump => "Find out why the grandmaster's clock was stepped.",
         StepRefused => "Check the grandmaster's time. If it is right, restart this daemon.",
+        MinorVersion => "Set `ptp_minor_version 0` in the sender's ptp4l.conf.",
+        PeerDelayOverwritten => {
+            "Use ptp.delay-mechanism = \"e2e\" at both ends, or run vouchtime on that neighbour. Until then the time is late by the link's delay."
+        }
         NoStatement => "Check the second network to that clock, and its entry under [addresses].",
         NoFollowUp | NoAnnounce | UnknownSession => UPSTREAM,
         _ => {

@@ -9,8 +9,10 @@ use vouchtime_auth::files::{FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_auth::{Name, Role};
 use vouchtime_clock::Policy;
 
+use super::calibration::{Correction, TimestampError};
 use super::ntp::{Ntp, Nts};
 use super::ptp::{PlainPort, Ptp};
+use super::pulse::{PulseOutput, PulseSource};
 use super::values::{Address, Mode, Probes, Source, Station, Steer, Timestamps, UnsignedHops};
 
 const YEAR: i64 = 366 * 86_400 * SECOND;
@@ -33,6 +35,8 @@ pub(crate) struct File {
     pub(crate) security: Security,
     #[serde(default)]
     pub(crate) clock: Clock,
+    #[serde(default)]
+    pub(crate) pps_output: PulseOutput,
     #[serde(default)]
     pub(crate) nts: Nts,
     #[serde(default)]
@@ -64,6 +68,11 @@ pub(crate) struct Port {
     pub(crate) unsigned_hops: Option<UnsignedHops>,
     #[serde(default)]
     pub(crate) neighbours: Vec<Name>,
+    pub(super) delay_asymmetry: Option<Correction>,
+    pub(super) ingress_latency: Option<Correction>,
+    pub(super) egress_latency: Option<Correction>,
+    pub(super) timestamp_error: Option<TimestampError>,
+    pub(super) overwrites_timestamps: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -72,6 +81,7 @@ pub(crate) struct Grandmaster {
     pub(crate) source: Source,
     pub(crate) chrony: Option<SocketAddr>,
     pub(crate) ptp: Option<PlainPort>,
+    pub(crate) pps: PulseSource,
     pub(crate) leap_table: Option<PathBuf>,
     pub(crate) accuracy_limit: Option<Length<1, SECOND>>,
     pub(crate) listen: Option<Length<0, { 3600 * SECOND }>>,

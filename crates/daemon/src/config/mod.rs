@@ -1,9 +1,11 @@
 //! A node's configuration: its file, the command line's overrides, and the checks of the whole.
 
+mod calibration;
 mod file;
 mod ntp;
 mod overrides;
 mod ptp;
+mod pulse;
 mod settings;
 mod validate;
 mod values;
@@ -14,7 +16,9 @@ use anyhow::{Context, Result, anyhow};
 use vouchtime_auth::files;
 use vouchtime_auth::{Name, Role};
 
+use self::calibration::{Flag, HardwareKeys, hardware_keys};
 use self::file::{File, Port};
+pub(crate) use self::pulse::{PulsePlan, PulseUse};
 pub use self::values::{Address, Mode};
 pub(crate) use self::values::{Steer, Timestamps, any_address_like};
 
@@ -44,6 +48,7 @@ pub struct Config {
     pub(crate) file: File,
     /// Paths in the file are relative to it.
     folder: PathBuf,
+    hardware_flags: Vec<Flag>,
 }
 
 /// A node's files.
@@ -63,7 +68,12 @@ impl Config {
         let mut file: File =
             files::parse_annotated(path, &text).map_err(|message| anyhow!(message))?;
         let mut table: toml::Table = text.parse()?;
+        let mut hardware_flags = Vec::new();
         for assignment in overrides {
+            if let Some(flag) = Flag::parse(assignment) {
+                hardware_flags.push(flag.with_context(|| format!("--set {assignment}"))?);
+                continue;
+            }
             let overridden = overrides::apply(&mut table, assignment).and_then(|()| {
                 table
                     .clone()
@@ -75,7 +85,7 @@ impl Config {
         if file.ntp.receive.is_some() {
             file.port.clear();
         }
-        Ok(Self { file, folder: path.parent().unwrap_or(Path::new("")).into() })
+        Ok(Self { file, folder: path.parent().unwrap_or(Path::new("")).into(), hardware_flags })
     }
 
     /// What the node does.
@@ -99,7 +109,7 @@ impl Config {
 
     /// Puts `interfaces`, if any, in place of the ports. One that is configured keeps its settings,
     /// and ports that all have peers on one interface move to the one that is given.
-    /// Returns a warning for each pin that is lost.
+    /// Returns a warning for each port whose settings are lost.
     pub fn replace_ports(&mut self, interfaces: &[String]) -> Vec<String> {
         if interfaces.is_empty() {
             return Vec::new();
@@ -124,13 +134,23 @@ impl Config {
             self.file.port.append(&mut ports);
         }
         let lost = configured.iter().filter(|port| {
-            (port.peer.is_some() || port.unsigned_hops.is_some() || !port.neighbours.is_empty())
+            (port.peer.is_some()
+                || port.unsigned_hops.is_some()
+                || !port.neighbours.is_empty()
+                || hardware_keys!(port) != HardwareKeys::default())
                 && !interfaces.contains(&port.interface)
         });
         lost.map(|port| {
             format!("-i replaces port {:?}, so its own settings do not apply", port.interface)
         })
         .collect()
+    }
+
+    /// Those of the port with this number: the command line's, and then the file's.
+    fn hardware_keys(&self, index: usize) -> HardwareKeys {
+        let flags =
+            self.hardware_flags.iter().filter(|flag| flag.port.is_none_or(|own| own == index));
+        flags.fold(hardware_keys!(self.file.port[index]), |keys, flag| flag.keys.or(keys))
     }
 
     fn path(&self, given: &Option<PathBuf>, default: &str) -> PathBuf {

@@ -30,7 +30,11 @@ pub(super) fn apply(table: &mut Table, assignment: &str) -> Result<()> {
             _ => bail!("what stands before `{part}` is a value, not a table"),
         };
     }
-    // A bare word is a string.
-    *slot = text.trim().parse().unwrap_or_else(|_| Value::String(text.trim().into()));
+    *slot = value(text);
     Ok(())
+}
+
+/// A bare word is a string.
+pub(super) fn value(text: &str) -> Value {
+    text.trim().parse().unwrap_or_else(|_| Value::String(text.trim().into()))
 }

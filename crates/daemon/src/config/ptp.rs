@@ -7,6 +7,7 @@ use vouchtime_auth::files::{Length, SECOND, Whole};
 use vouchtime_clock::{DelayMechanism, LeapTable, Profile, Settings};
 use vouchtime_wire::Vlan;
 
+use super::calibration::{Correction, TimestampError};
 use super::values::{TimeName, Transport, VlanId};
 
 type LogInterval = Whole<-7, 4>;
@@ -102,6 +103,11 @@ network!(
     PlainPort {
         interface: String,
         accuracy_limit: Option<Length<1, SECOND>>,
+        delay_asymmetry: Option<Correction>,
+        ingress_latency: Option<Correction>,
+        egress_latency: Option<Correction>,
+        timestamp_error: Option<TimestampError>,
+        overwrites_timestamps: Option<bool>,
     }
 );
 

@@ -9,10 +9,12 @@ use anyhow::{Result, anyhow};
 use vouchtime_auth::files;
 use vouchtime_auth::{Association, Name, Role};
 use vouchtime_clock::{LeapTable, PortSettings, Settings, TimeSource};
+use vouchtime_linux::HARDWARE_ERROR;
 use vouchtime_wire::{MacAddr, Span};
 use zeroize::Zeroizing;
 
 use super::Config;
+use super::calibration::{HardwareKeys, hardware_keys};
 use super::file::File;
 use super::ptp::{PlainPort, SharedKeys};
 use super::values::{Mode, Probes, Source, Transport, UnsignedHops, any_address_like};
@@ -32,6 +34,7 @@ impl PlainPort {
         let role = if node.role == Role::Slave { Role::Grandmaster } else { Role::Slave };
         let mut s = Settings::new(role, node.name.clone(), vec![PortSettings::new(mac)]);
         self.apply(&mut s);
+        s.ports[0].calibration = hardware_keys!(self).calibration();
         s.accuracy_limit = self.accuracy_limit.map_or(PLAIN_ACCURACY_LIMIT, |limit| limit.0);
         (s.tolerance, s.wander, s.max_error) = (node.tolerance, node.wander, node.max_error);
         (s.max_class, s.max_step) = (node.max_class, node.max_step);
@@ -44,8 +47,9 @@ impl Config {
     pub(crate) fn settings(&self, name: Name, macs: &[MacAddr]) -> Settings {
         let File { ptp, security, clock, grandmaster, addresses, ntp, .. } = &self.file;
         let mut macs = macs.iter().copied().chain(std::iter::repeat(MacAddr::zero()));
-        let ports = self.file.port.iter().zip(&mut macs).map(|(port, mac)| {
+        let ports = self.file.port.iter().enumerate().zip(&mut macs).map(|((index, port), mac)| {
             let mut settings = PortSettings::new(mac);
+            settings.calibration = self.hardware_keys(index).calibration();
             (settings.peer, settings.neighbours) =
                 (port.peer.map(|peer| peer.0), port.neighbours.clone());
             settings.allows_unsigned_hops =
@@ -81,6 +85,7 @@ impl Config {
             Source::Ptp => {
                 s.plain_ports.pop().map_or(TimeSource::Free, |port| TimeSource::Ptp(port.into()))
             }
+            Source::Pps => TimeSource::Pulse(grandmaster.pps.settings()),
             Source::Chrony => TimeSource::Host,
             Source::Free => TimeSource::Free,
         };
@@ -150,29 +155,37 @@ impl Config {
 
     /// Every port, in the core's order: the plain ones come last.
     pub(crate) fn port_plans(&self) -> Vec<Plan> {
-        let plan = |interface: &str, transport: Transport, settings: &Settings| Plan {
-            role: self.role(),
-            interface: interface.into(),
-            label: interface.into(),
-            address: None,
-            transport: transport.into(),
-            vlan: settings.vlan.map_or(0, |vlan| vlan.id),
-            stamping: self.file.clock.timestamps.into(),
-            allows_hardware: true,
-            only_follows: false,
-            steers_hardware: false,
-        };
+        let plan =
+            |interface: &str, transport: Transport, settings: &Settings, keys: HardwareKeys| Plan {
+                role: self.role(),
+                interface: interface.into(),
+                label: interface.into(),
+                address: None,
+                transport: transport.into(),
+                vlan: settings.vlan.map_or(0, |vlan| vlan.id),
+                stamping: self.file.clock.timestamps.into(),
+                allows_hardware: true,
+                only_follows: false,
+                steers_hardware: false,
+                hardware_error: keys.timestamp_error.map_or(HARDWARE_ERROR, |_| Span::ZERO),
+                overwrites: keys.overwrites_timestamps,
+            };
         let settings = self.bare_settings();
-        let ports = self.file.port.iter().map(|port| Plan {
+        let ports = self.file.port.iter().enumerate().map(|(index, port)| Plan {
             label: port
                 .peer
                 .map_or(port.interface.clone(), |peer| format!("{}>{}", port.interface, peer.0)),
             address: port.address.map(|address| address.0),
-            ..plan(&port.interface, self.file.ptp.transport, &settings)
+            ..plan(&port.interface, self.file.ptp.transport, &settings, self.hardware_keys(index))
         });
         let plain = self.plain_ports().iter().map(|port| Plan {
             only_follows: self.role() == Role::Slave,
-            ..plan(&port.interface, port.transport, &port.settings(&settings, MacAddr::zero()))
+            ..plan(
+                &port.interface,
+                port.transport,
+                &port.settings(&settings, MacAddr::zero()),
+                hardware_keys!(port),
+            )
         });
         ports.chain(plain).collect()
     }

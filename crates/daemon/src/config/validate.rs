@@ -14,6 +14,7 @@ impl Config {
     pub fn validate(&self) -> Result<Vec<String>> {
         self.check_ports()?;
         self.check_protocol()?;
+        self.pulse_plan()?;
         let (clock, source) = (&self.file.clock, self.source());
         ensure!(
             source != Source::Ptp
@@ -64,6 +65,12 @@ impl Config {
             ensure!(
                 ports[..index].iter().all(|other| other.interface != *interface || is_apart(other)),
                 "interface {interface:?} is given twice: ports that share one each need a peer of their own"
+            );
+        }
+        if let Some(index) = self.hardware_flags.iter().filter_map(|flag| flag.port).max() {
+            ensure!(
+                index < count,
+                "--set names port.{index}, but the ports count from 0 and there are {count}"
             );
         }
         let (plain, plans) = (self.plain_ports(), self.port_plans());

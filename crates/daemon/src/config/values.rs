@@ -144,12 +144,14 @@ pub(crate) enum Source {
     Free,
     Chrony,
     Ptp,
+    Pps,
 }
 
 choice!(Source {
     Free => "free",
     Chrony => "chrony",
     Ptp => "ptp",
+    Pps => "pps",
 });
 
 /// How statements travel, or that there are none.

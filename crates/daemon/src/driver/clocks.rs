@@ -4,10 +4,11 @@ use std::io;
 
 use anyhow::{Context, Result};
 use vouchtime_clock::{Adjustment, Event, Measurement, State};
-use vouchtime_linux::Break;
-use vouchtime_wire::{Reading, Span};
+use vouchtime_linux::{Aim, Break};
+use vouchtime_wire::Reading;
 
-use super::Driver;
+use super::{Driver, Pulse};
+use crate::alarm::Condition;
 
 /// How fast a plain clock's error is taken to grow between samples, as NTP has it.
 const PLAIN_DRIFT: f64 = 15e-6;
@@ -15,22 +16,38 @@ const PLAIN_DRIFT: f64 = 15e-6;
 impl Driver<'_> {
     /// The present, for the node, which first hears of any break in its clock.
     pub(super) fn now(&mut self) -> Reading {
-        let (broken, now) = (self.clock.take_break(), self.clock.now());
-        if let Some(Break::Jump { phc, by }) = broken {
-            // The size would keep repeats from being folded.
-            let way = if by > Span::ZERO { "forward" } else { "back" };
-            self.output
-                .warn(format!("/dev/ptp{phc} has jumped {way}, so every link is measured anew"));
+        let (upset, now) = (self.clock.take_upset(), self.clock.now());
+        let Some(upset) = upset else { return now };
+        self.pulse.iter_mut().for_each(Pulse::pause);
+        for cause in &upset.causes {
+            let (phc, message) = match cause {
+                Break::Jump { phc, by } => {
+                    (phc, format!("Something else has stepped /dev/ptp{phc}, by {by}."))
+                }
+                Break::Retuned { phc } => {
+                    (phc, format!("Something else has changed the frequency of /dev/ptp{phc}."))
+                }
+                _ => continue,
+            };
+            self.oversight.monitor.happened(
+                Condition::ClockJumped,
+                &format!("/dev/ptp{phc}"),
+                message,
+            );
         }
-        if let Some(broken) = broken {
-            self.node.handle_clock_jump(now, broken != Break::Replaced);
+        match upset.seam {
+            Some(seam) => self.node.handle_clock_seam(now, seam.doubt, seam.rate_doubt),
+            None => self.node.handle_clock_jump(now, !upset.causes.contains(&Break::Replaced)),
         }
+        // The clock that was steered may have gone, or be back.
+        self.node.handle_steering(now, self.clock.is_steerable());
         now
     }
 
     pub(super) fn act_on(&mut self, event: &Event) -> Result<()> {
         let result = match event {
             Event::Adjust(Adjustment::Step(by)) => {
+                self.pulse.iter_mut().for_each(Pulse::pause);
                 self.clock.step(*by).context("cannot step the clock")
             }
             Event::Adjust(Adjustment::Frequency(to)) => {
@@ -82,18 +99,21 @@ impl Driver<'_> {
         }
     }
 
+    /// The time that a slave keeps, while it is locked or in holdover.
+    fn aim(&self, now: Reading) -> Option<Aim> {
+        let (status, kept) = (self.node.status(now)?, self.node.kept_time(now)?);
+        let guess =
+            self.last_offset.0 + (now.local - self.last_offset.1).times(PLAIN_DRIFT) + now.error;
+        Some(Aim::new(
+            now.local,
+            kept.time,
+            kept.rate,
+            status.bounds.map_or(guess, |bounds| bounds.insider),
+        ))
+    }
+
     pub(super) fn keep_clocks(&mut self, now: Reading) -> Result<()> {
-        let status = self
-            .node
-            .status(now)
-            .filter(|status| matches!(status.state, State::Locked | State::Holdover));
-        let error = status.map(|status| {
-            status.bounds.map_or(
-                self.last_offset.0 + (now.local - self.last_offset.1).times(PLAIN_DRIFT),
-                |bounds| bounds.insider,
-            )
-        });
-        let kept = self.clock.keep(error).context("cannot keep the clocks in step");
+        let kept = self.clock.follow(self.aim(now)).context("cannot keep the clocks in step");
         self.survive(kept)
     }
 
@@ -107,7 +127,7 @@ impl Driver<'_> {
         let now = self.now();
         self.node.handle_steering(now, false);
         self.drain()?;
-        self.clock.keep(None).context("cannot slew the clock")?;
+        self.clock.follow(None).context("cannot slew the clock")?;
         self.clock.set_reach(permit.reach);
         self.permit = permit;
         Ok(())

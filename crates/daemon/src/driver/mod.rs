@@ -1,9 +1,12 @@
 //! The loop between the kernel and the state machine.
 
 mod clocks;
+mod frames;
 mod ntp;
 mod oversight;
+mod pulse;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,17 +17,20 @@ use tokio::net::UdpSocket;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Interval, MissedTickBehavior, sleep};
-use vouchtime_clock::{Node, Token};
-use vouchtime_linux::{Clock, Envelope, HostReading, Link, Received, Stamp, TimedSocket};
-use vouchtime_wire::{Frame, Instant, Local, MessageType, Span, Wall};
+use vouchtime_clock::Node;
+use vouchtime_linux::{Clock, Envelope, HostReading, Link, PhcOpener, TimedSocket};
+use vouchtime_wire::{Instant, Local, Span, Wall};
 
+use self::frames::Waiting;
+pub(crate) use self::frames::type_and_interval;
 use self::oversight::notify;
 pub(crate) use self::oversight::{Oversight, host_date};
+use self::pulse::Pulse;
 use crate::alarm::Condition;
 use crate::enrolment::{News, Reloader};
 use crate::ntp::Ntp;
 use crate::output::Output;
-use crate::port::{Input, Inputs, Port, Surroundings};
+use crate::port::{Inputs, Port, Queue, Surroundings};
 use crate::setup::Ready;
 use crate::status::Listeners;
 use crate::steering::{Permit, Steering};
@@ -38,12 +44,14 @@ const TICK: Duration = Duration::from_millis(250);
 /// How often the host is searched for another time daemon.
 const RIVAL_TICK: Duration = Duration::from_secs(5);
 
-const FOLLOW_UP: u8 = MessageType::FollowUp as u8;
-
 struct Driver<'a> {
     node: Node,
     clock: Clock,
     ports: Vec<Port>,
+    /// The event messages of each NIC, by its clock.
+    queues: BTreeMap<u32, Queue<Waiting>>,
+    opener: Option<PhcOpener>,
+    pulse: Option<Pulse>,
     labels: Vec<String>,
     ntp: Ntp,
     second_network: Option<UdpSocket>,
@@ -62,6 +70,7 @@ struct Driver<'a> {
 
 pub(crate) async fn run(
     ready: Ready,
+    opener: Option<PhcOpener>,
     mut links: watch::Receiver<Vec<Link>>,
     mut listeners: Listeners,
     (reloader, mut news): (Reloader, mpsc::Receiver<News>),
@@ -82,6 +91,7 @@ pub(crate) async fn run(
         labels,
         ntp,
         log_broadcast_interval,
+        pulse,
         ..
     } = ready;
     let (mut terminate, mut interrupt) =
@@ -100,6 +110,9 @@ pub(crate) async fn run(
         node,
         clock,
         ports,
+        queues: BTreeMap::new(),
+        opener,
+        pulse: pulse.map(Pulse::new),
         labels,
         ntp,
         second_network,
@@ -123,15 +136,7 @@ pub(crate) async fn run(
         every(Span::from_log_secs(log_broadcast_interval.unwrap_or(0)).as_duration());
     let [mut datagram, mut packet] = [[0; vouchtime_wire::MAX_MESSAGE_LEN]; 2];
     loop {
-        let now = driver.now();
-        let wait = driver
-            .node
-            .poll_timeout()
-            .map_or(Duration::MAX, |deadline| (deadline - now.local).as_duration());
-        if wait.is_zero() {
-            driver.node.handle_timeout(now);
-            driver.drain()?;
-        }
+        let wait = driver.catch_up()?;
         tokio::select! {
             Some((from, input)) = queue.recv() => driver.input(from, input),
             Some(done) = results.recv() => {
@@ -169,7 +174,10 @@ pub(crate) async fn run(
                 driver.output.print(&Line::clock(host, driver.clock.at(host)));
             }
             Some(news) = news.recv() => driver.reloaded(news),
-            Some(question) = listeners.questions.recv() => drop(question.send(driver.report())),
+            Some(question) = listeners.questions.recv() => {
+                driver.settle()?;
+                drop(question.send(driver.report()));
+            }
             _ = hangup.recv() => reloader.ask(),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
@@ -180,7 +188,7 @@ pub(crate) async fn run(
     let now = driver.now();
     driver.node.handle_stop(now);
     driver.drain()?;
-    driver.clock.keep(None).context("cannot slew the clock")
+    driver.clock.follow(None).context("cannot slew the clock")
 }
 
 async fn receive(socket: Option<&UdpSocket>, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
@@ -192,12 +200,6 @@ async fn receive_timed(
     buffer: &mut [u8],
 ) -> io::Result<Envelope> {
     socket.ok_or(io::ErrorKind::NotConnected)?.receive(buffer).await
-}
-
-/// A PTP frame's messageType and logMessageInterval, without the cost of decoding the rest.
-pub(crate) fn type_and_interval(frame: &[u8]) -> Option<(u8, i8)> {
-    let header: &[u8; 34] = Frame::decode(frame).ok()?.payload.first_chunk()?;
-    Some((header[0] & 0x0f, header[33] as i8))
 }
 
 fn every(period: Duration) -> Interval {
@@ -216,62 +218,55 @@ impl Driver<'_> {
     ) -> Result<()> {
         self.output.hold();
         warnings.into_iter().for_each(|warning| self.output.warn(warning));
-        let mut with =
-            Surroundings { clock: &mut self.clock, inputs: &self.inputs, output: self.output };
+        let mut with = Surroundings {
+            clock: &mut self.clock,
+            opener: self.opener.as_ref(),
+            inputs: &self.inputs,
+            output: self.output,
+        };
         self.ports.iter_mut().try_for_each(|port| port.update(links, true, &mut with))?;
         self.review_steering()?;
         if let Some(Line::Started { steer, .. }) = first_lines.first_mut() {
-            *steer =
-                self.steering.name(&self.permit, !self.clock.hardware().is_empty()).to_string();
+            *steer = self.steering.name(&self.permit, self.clock.leader().is_some()).to_string();
         }
         self.output.release_after(&first_lines);
         self.change_ports(|_, _| Ok(()));
         self.drain()
     }
 
-    fn input(&mut self, (index, opening): (usize, u32), input: Input) {
-        let port = &mut self.ports[index];
-        match input {
-            _ if opening != port.opening => {}
-            Input::Frame(Received { frame, timestamp }) => {
-                let received = timestamp.and_then(|stamp| self.clock.of_stamp(stamp, port.phc));
-                let now = self.now();
-                self.node.handle_frame(now, index, &frame, received);
-                self.oversight
-                    .evidence
-                    .iter_mut()
-                    .for_each(|evidence| evidence.frame(index, &frame));
-            }
-            Input::Sent(token, stamp) => self.sent(index, token, stamp),
-            Input::Error(error) => {
-                self.output.warn(format!("cannot receive on {}: {error}", port.plan.label))
-            }
+    /// Does what is due, and returns how long it is until more is.
+    fn catch_up(&mut self) -> Result<Duration> {
+        let now = self.now();
+        let wait = self
+            .node
+            .poll_timeout()
+            .map_or(Duration::MAX, |deadline| (deadline - now.local).as_duration());
+        if wait.is_zero() {
+            self.node.handle_timeout(now);
         }
+        self.send_waiting();
+        self.drain()?;
+        let turn = self.queues.values().filter_map(Queue::deadline).min();
+        Ok(turn.map_or(wait, |turn| {
+            wait.min(turn.saturating_duration_since(std::time::Instant::now()))
+        }))
     }
 
-    fn sent(&mut self, index: usize, token: Token, stamp: Stamp) {
-        self.ports[index].stamped();
-        if let Some(sent) = self.clock.of_stamp(stamp, self.ports[index].phc) {
-            let now = self.now();
-            self.node.handle_tx_timestamp(now, token, sent);
+    /// Lets the node get over what has just happened to its clock, before anything is said of it: it
+    /// may tell the clock of UTC, step it, and look where that has landed.
+    fn settle(&mut self) -> Result<()> {
+        for _ in 0..3 {
+            if !self.catch_up()?.is_zero() {
+                break;
+            }
         }
+        Ok(())
     }
 
     /// Frames first: a Sync is waiting in that queue.
     fn drain(&mut self) -> Result<()> {
         while let Some(transmit) = self.node.poll_transmit() {
-            let port = &self.ports[transmit.port];
-            let sent = port.send(&transmit.frame, transmit.token);
-            if let Some((FOLLOW_UP, log_interval)) = type_and_interval(&transmit.frame) {
-                self.oversight.monitor.sent_follow_up(log_interval);
-            }
-            match sent {
-                Ok(Some((token, stamp))) => self.sent(transmit.port, token, stamp),
-                Ok(None) => {}
-                Err(error) => {
-                    self.output.warn(format!("cannot send on {}: {error}", port.plan.label))
-                }
-            }
+            self.transmit(transmit);
         }
         while let Some(datagram) = self.node.poll_datagram() {
             self.send_datagram(&datagram.bytes, datagram.to);
@@ -295,9 +290,12 @@ impl Driver<'_> {
     }
 
     fn tick(&mut self) -> Result<()> {
+        self.tend_pulse();
+        self.clock.watch();
+        self.change_ports(Port::tick);
+        self.settle()?;
         let now = self.now();
         self.keep_clocks(now)?;
-        self.change_ports(Port::tick);
         if let Some((_, warning)) = self.leap_expiry.take_if(|(expires, _)| now.wall >= *expires) {
             // A free-running grandmaster's UTC is a guess in any case.
             if self.oversight.monitor.has_source() {
@@ -319,8 +317,12 @@ impl Driver<'_> {
     ) {
         let mut changed = Vec::new();
         for (index, port) in self.ports.iter_mut().enumerate() {
-            let mut with =
-                Surroundings { clock: &mut self.clock, inputs: &self.inputs, output: self.output };
+            let mut with = Surroundings {
+                clock: &mut self.clock,
+                opener: self.opener.as_ref(),
+                inputs: &self.inputs,
+                output: self.output,
+            };
             if let Err(error) = change(port, &mut with) {
                 self.output.warn(format!("{error:#}"));
             }
@@ -331,6 +333,7 @@ impl Driver<'_> {
                 self.clock.detach(phc);
             }
         }
+        self.review_queues();
         let now = self.now();
         changed
             .into_iter()

@@ -131,7 +131,7 @@ impl Driver<'_> {
             .enrolment
             .as_ref()
             .map(|(enrolment, credentials)| (enrolment, &*credentials.member));
-        let steer = self.steering.name(&self.permit, !self.clock.hardware().is_empty());
+        let steer = self.steering.name(&self.permit, self.clock.leader().is_some());
         let timestamps =
             self.ports.iter().map(|port| port.timestamps().map(|kind| kind.to_string()));
         let report = self.oversight.monitor.report(

@@ -212,6 +212,7 @@ impl Line {
                 | Notice::OtherDomain { .. }
                 | Notice::UnsignedSwitch { .. }
                 | Notice::NoAddress(_)
+                | Notice::PulseUnnamed
                 | Notice::ClockJumped),
             ) => Self::Warning { message: describe(notice, port_name)?, count: 1 },
             Event::Notice(notice) => {

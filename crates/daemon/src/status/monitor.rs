@@ -86,6 +86,16 @@ impl Monitor {
         self.has_source
     }
 
+    /// Whether a lack of time is still only a part of starting.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.started.elapsed() < START
+    }
+
+    /// Something has happened that is over once it has not for a while.
+    pub(crate) fn happened(&mut self, condition: Condition, subject: &str, message: String) {
+        self.alarms.happened(Alarm::of(condition, subject, message), Instant::now());
+    }
+
     /// A condition holds from now on, with this message, or no longer does.
     pub(crate) fn set(&mut self, condition: Condition, message: Option<String>) {
         self.set_about(condition, "", message);
@@ -159,6 +169,11 @@ impl Monitor {
             Notice::ClockJumped => {
                 Alarm::of(Condition::ClockJumped, "", "Something else has moved the clock.")
             }
+            Notice::PulseUnnamed => Alarm::of(
+                Condition::PulseUnnamed,
+                "",
+                "The system clock is too far from the pulses to say which second each begins.",
+            ),
             _ => return,
         };
         self.alarms.happened(alarm, Instant::now());
@@ -178,7 +193,7 @@ impl Monitor {
                 "Devices there may depend on a foreign grandmaster.",
             )
         }));
-        let is_starting = self.started.elapsed() < START;
+        let is_starting = self.is_starting();
         found.extend(
             self.shortfall(present.status.as_ref())
                 .filter(|alarm| !is_starting || alarm.name != Condition::NoTime.as_str()),

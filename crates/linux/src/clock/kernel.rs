@@ -1,22 +1,18 @@
-//! The clocks that the kernel lets us adjust: the system's, and PTP hardware clocks.
+//! Adjusting the kernel's clocks, and the system clock's state for other programs.
 
-use std::fmt::Debug;
-use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
 
 use libc::{CLOCK_REALTIME, clockid_t};
-use nix::time::{ClockId, clock_gettime};
 use vouchtime_wire::{Span, Utc};
 
-use crate::{HostReading, sys};
+use crate::sys;
 
 /// `timex.freq` counts in these parts of one.
-const FREQUENCY_UNITS: f64 = 1e6 * 65_536.0;
+pub(super) const FREQUENCY_UNITS: f64 = 1e6 * 65_536.0;
 /// What the system clock allows. Every PHC that we know of allows more.
 pub(super) const MAX_FREQUENCY: f64 = 500e-6;
 
-fn step(clock: clockid_t, by: Span) -> io::Result<()> {
+pub(super) fn step(clock: clockid_t, by: Span) -> io::Result<()> {
     // The kernel wants the fraction positive, and in `tv_usec` even as nanoseconds.
     let (secs, nanos) =
         (by.as_nanos().div_euclid(1_000_000_000), by.as_nanos().rem_euclid(1_000_000_000));
@@ -29,7 +25,7 @@ fn step(clock: clockid_t, by: Span) -> io::Result<()> {
     sys::adjust_clock(clock, fill).map(drop)
 }
 
-fn set_frequency(clock: clockid_t, frequency: f64) -> io::Result<()> {
+pub(super) fn set_frequency(clock: clockid_t, frequency: f64) -> io::Result<()> {
     let units = (frequency * FREQUENCY_UNITS).round();
     sys::adjust_clock(clock, |request| {
         (request.modes, request.freq) = (libc::ADJ_FREQUENCY, units as _)
@@ -43,6 +39,12 @@ pub fn set_tai_offset(offset: i16) -> io::Result<()> {
         (request.modes, request.constant) = (libc::ADJ_TAI, offset.into())
     })
     .map(drop)
+}
+
+/// Whether a time daemon has told the kernel that it keeps the system clock.
+pub fn is_system_clock_kept() -> bool {
+    sys::adjust_clock(CLOCK_REALTIME, |_| {})
+        .is_ok_and(|state| state.status & libc::STA_UNSYNC == 0)
 }
 
 /// `CLOCK_REALTIME`. Nothing is changed before a method is called.
@@ -118,95 +120,5 @@ impl SystemClock {
             fill(request);
         };
         sys::adjust_clock(CLOCK_REALTIME, with_status).map(drop)
-    }
-}
-
-/// One moment on a hardware clock and on `CLOCK_MONOTONIC_RAW`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cross {
-    /// On the host.
-    pub raw: Span,
-    /// On the hardware clock.
-    pub time: Span,
-    /// How far apart the two moments may be.
-    pub error: Span,
-}
-
-/// A clock that timestamps frames: a [`Phc`], or a model of one.
-pub trait HardwareClock: Debug {
-    /// Compares it with the host's oscillator.
-    fn read(&mut self) -> io::Result<Cross>;
-    /// The fraction by which it has been set to run fast.
-    fn frequency(&mut self) -> io::Result<f64>;
-    /// Sets that.
-    fn set_frequency(&mut self, frequency: f64) -> io::Result<()>;
-    /// Adds about `by` to it. Many drivers lose microseconds in doing so.
-    fn step(&mut self, by: Span) -> io::Result<()>;
-}
-
-/// A PTP hardware clock.
-#[derive(Debug)]
-pub struct Phc(File);
-
-impl Phc {
-    /// Opens `/dev/ptpN`. It needs no capability, only access to that file.
-    pub fn open(index: u32, for_steering: bool) -> io::Result<Self> {
-        let open =
-            |write| OpenOptions::new().read(true).write(write).open(format!("/dev/ptp{index}"));
-        // Older kernels tell the frequency only to one who may write.
-        open(true).or_else(|error| if for_steering { Err(error) } else { open(false) }).map(Self)
-    }
-
-    /// The kernel's `FD_TO_CLOCKID`.
-    fn id(&self) -> clockid_t {
-        !self.0.as_raw_fd() << 3 | 3
-    }
-
-    /// The driver brackets the one register read that latches the time, which on a PHY is a small
-    /// part of the whole.
-    fn read_by_driver(&self) -> io::Result<Cross> {
-        let before = HostReading::now();
-        let samples = sys::cross_timestamps::<3>(self.0.as_fd())?;
-        let after = HostReading::now();
-        let spans = samples
-            .map(|times| times.map(|(secs, nanos)| Span::secs(secs) + Span::nanos(nanos.into())));
-        let [start, time, end] = spans.into_iter().fold(spans[0], |best, next| {
-            if next[2] - next[0] < best[2] - best[0] { next } else { best }
-        });
-        // The driver used the system clock, which may be slewed or stepped meanwhile.
-        let [early, late] = [before, after].map(|host| host.system - host.raw);
-        let error =
-            (end - start).abs() / 2 + (late - early).abs() / 2 + before.error.max(after.error);
-        Ok(Cross { raw: (start + end - early - late) / 2, time, error })
-    }
-}
-
-impl HardwareClock for Phc {
-    fn read(&mut self) -> io::Result<Cross> {
-        self.read_by_driver().or_else(|_| {
-            let (before, time, after) = (
-                HostReading::now(),
-                clock_gettime(ClockId::from_raw(self.id()))?,
-                HostReading::now(),
-            );
-            let error = (after.raw - before.raw) / 2;
-            Ok(Cross { raw: before.raw + error, time: crate::host::span(time), error })
-        })
-    }
-
-    fn frequency(&mut self) -> io::Result<f64> {
-        match sys::adjust_clock(self.id(), |_| {}) {
-            // Then we do not steer it, and any setting is as good as part of its oscillator.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(0.0),
-            state => Ok(state?.freq as f64 / FREQUENCY_UNITS),
-        }
-    }
-
-    fn set_frequency(&mut self, frequency: f64) -> io::Result<()> {
-        set_frequency(self.id(), frequency)
-    }
-
-    fn step(&mut self, by: Span) -> io::Result<()> {
-        step(self.id(), by)
     }
 }

@@ -1,45 +1,56 @@
 //! A node's clocks: the unsteered time that it measures in, and the clock that a slave steers.
 //!
-//! The unsteered time is that of the first hardware clock, so that its timestamps lose nothing; with
-//! none, it is the host's oscillator. Timestamps from elsewhere are carried over, with the error of
-//! doing so.
+//! `timeline` says what carries the unsteered time, and `stamps` how timestamps are put on it.
 
 mod follow;
 mod kernel;
 #[cfg(test)]
 mod model;
+mod opener;
+mod phc;
+mod pins;
 mod simulated;
+mod stamps;
+mod steering;
+mod tie;
+mod timeline;
 mod tracked;
 
 use std::io;
 
 use vouchtime_wire::{Instant, Reading, Span, Utc, Wall};
 
+pub use self::follow::Aim;
 use self::kernel::SystemClock;
-pub use self::kernel::{Cross, HardwareClock, Phc, set_tai_offset};
+pub use self::kernel::{is_system_clock_kept, set_tai_offset};
+pub use self::opener::PhcOpener;
+pub use self::phc::{Cross, Driver, HardwareClock, Phc};
+pub use self::pins::{Pin, Pins};
 use self::simulated::VirtualClock;
-use self::tracked::Tracked;
+pub use self::stamps::{HARDWARE_ERROR, Moment, Unusable};
+pub use self::tie::Pace;
+pub use self::timeline::Seam;
+use self::timeline::Timeline;
+pub use self::tracked::Health;
+use self::tracked::{Finding, Tracked};
+use crate::HostReading;
 use crate::host::time_asleep;
-use crate::{HostReading, Stamp};
 
-/// How wrong a hardware timestamp is taken to be: a tick of the coarsest clocks in common use.
-const HARDWARE_ERROR: Span = Span::nanos(40);
-/// A timestamp is trusted only if its clock has been checked for a jump within this long.
-const FRESH: Span = Span::millis(20);
 /// A hardware clock that has given no good reading for this long is broken.
 const BROKEN_AFTER: Span = Span::secs(2);
-/// How fast the system clock may run against the oscillator.
-const SYSTEM_RATE: f64 = 500e-6;
-
 /// Less than this is only the time between two readings.
 const LEAST_SLEEP: Span = Span::millis(1);
+/// The default of `clock.wander`.
+const USUAL_WANDER: f64 = 100e-9;
+/// The most causes of one upset that are kept.
+const MAX_CAUSES: usize = 16;
 
 /// Which real clocks may be adjusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reach {
     /// The system clock.
     pub system: bool,
-    /// The hardware clocks. The first is then the steered clock, and all others follow it.
+    /// The hardware clocks. The one that leads is then the steered clock, and all others follow it.
     pub hardware: bool,
 }
 
@@ -53,13 +64,52 @@ pub enum Break {
     Stepped,
     /// The host has been suspended.
     Suspended,
-    /// Something else moved its hardware.
+    /// Something else moved a hardware clock.
     Jump {
         /// The N of `/dev/ptpN`.
         phc: u32,
         /// How far.
         by: Span,
     },
+    /// Something else changed a hardware clock's frequency.
+    Retuned {
+        /// The N of `/dev/ptpN`.
+        phc: u32,
+    },
+}
+
+/// All that has broken the unsteered time since it was last asked.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Upset {
+    /// In order. There is at least one.
+    pub causes: Vec<Break>,
+    /// How well the time was carried across, if that is known at all.
+    pub seam: Option<Seam>,
+}
+
+/// How to take a hardware clock into use.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Joining {
+    /// It is never to carry the unsteered time.
+    pub only_follows: bool,
+    /// What was known of its oscillator when the driver removed its earlier device.
+    pub pace: Option<Pace>,
+}
+
+/// A hardware clock in use.
+#[derive(Debug)]
+struct Member {
+    clock: Tracked,
+    only_follows: bool,
+    /// It has been brought to the steered clock.
+    has_followed: bool,
+    /// A timestamp of it has been handed out that only a reading can confirm.
+    is_suspect: bool,
+    is_capturing: bool,
+    /// When it was last read at a quiet moment.
+    last_turn: Span,
 }
 
 /// A node's clocks.
@@ -68,13 +118,17 @@ pub struct Clock {
     host: fn() -> HostReading,
     simulated: Option<VirtualClock>,
     system: SystemClock,
-    hardware: Vec<Tracked>,
+    members: Vec<Member>,
+    /// The hardware clock that carries the unsteered time.
+    leader: Option<u32>,
+    timeline: Timeline,
+    /// Something may have been measured in the unsteered time, so its rate is worth keeping.
+    has_stamped: bool,
+    wander: f64,
     reach: Reach,
-    /// The unsteered time less the host's oscillator, while there is no hardware clock.
-    ahead: Span,
     /// A hardware clock keeps the grandmaster's time, which stands to UTC so.
     utc: Utc,
-    broken: Option<Break>,
+    upset: Option<Upset>,
     asleep: Span,
     /// The last present that was handed out.
     latest: Span,
@@ -101,16 +155,24 @@ impl Clock {
             host,
             simulated: None,
             system: SystemClock::default(),
-            hardware: Vec::new(),
+            members: Vec::new(),
+            leader: None,
+            timeline: Timeline::default(),
+            has_stamped: false,
+            wander: USUAL_WANDER,
             reach: Reach::default(),
-            ahead: Span::ZERO,
             // Until it is told, so that a clock that is right does not seem 37 s wrong.
             utc: Utc { offset: 37, ..Utc::default() },
-            broken: None,
+            upset: None,
             asleep: time_asleep().max(time_asleep()),
             latest: Span::ZERO,
             follower: follow::Follower::default(),
         }
+    }
+
+    /// Sets the most that an oscillator's rate changes in a second, for the hardware clocks to come.
+    pub fn set_wander(&mut self, wander: f64) {
+        self.wander = wander;
     }
 
     /// Allows or forbids adjustments from now on.
@@ -125,47 +187,89 @@ impl Clock {
         self.simulated.is_some() || self.reach.system || self.steered_hardware().is_some()
     }
 
-    /// The hardware clocks in use, the one that carries the unsteered time first.
+    /// The hardware clocks in use, any that carries the unsteered time first.
     pub fn hardware(&self) -> Vec<u32> {
-        self.hardware.iter().map(|clock| clock.index).collect()
+        let all = self.members.iter().map(|member| member.clock.index);
+        self.leader.into_iter().chain(all.filter(|index| Some(*index) != self.leader)).collect()
+    }
+
+    /// The hardware clock that carries the unsteered time, and that is steered if any is.
+    pub fn leader(&self) -> Option<u32> {
+        self.leader
+    }
+
+    /// How a hardware clock is doing, if it is in use.
+    pub fn health(&self, phc: u32) -> Option<Health> {
+        self.tracked(phc).map(|clock| clock.health)
     }
 
     /// Whether this hardware clock has stopped, or cannot be read.
     pub fn is_broken(&self, phc: u32) -> bool {
-        let failing =
-            self.hardware.iter().find(|clock| clock.index == phc).and_then(|c| c.failing_since);
+        let failing = self.tracked(phc).and_then(|clock| clock.failing_since);
         failing.is_some_and(|since| (self.host)().raw - since > BROKEN_AFTER)
     }
 
     /// Starts to use a hardware clock.
     pub fn attach(&mut self, phc: u32, device: Box<dyn HardwareClock>) -> io::Result<()> {
-        let raw = (self.host)().raw;
-        let tracked = Tracked::new(phc, device, self.unsteered(raw).0 - raw)?;
-        if self.hardware.is_empty() {
-            self.broken = Some(Break::Replaced);
-        }
-        self.hardware.push(tracked);
+        self.join(phc, device, Joining::default())
+    }
+
+    /// Starts to use a hardware clock, in place of any with that number.
+    pub fn join(
+        &mut self,
+        phc: u32,
+        device: Box<dyn HardwareClock>,
+        joining: Joining,
+    ) -> io::Result<()> {
+        let clock = Tracked::new(phc, device, self.host, (joining.pace, self.wander))?;
+        self.detach(phc);
+        self.members.push(Member {
+            last_turn: clock.polled,
+            clock,
+            only_follows: joining.only_follows,
+            has_followed: false,
+            is_suspect: false,
+            is_capturing: false,
+        });
+        self.elect();
         Ok(())
     }
 
-    /// Stops using it.
-    pub fn detach(&mut self, phc: u32) {
-        let raw = (self.host)().raw;
-        let was_first = self.hardware.first().is_some_and(|first| first.index == phc);
-        if was_first {
-            (self.ahead, self.broken) = (self.unsteered(raw).0 - raw, Some(Break::Replaced));
+    /// Reads a hardware clock whose link is back, and gives it time afresh to show that it runs.
+    pub fn wake(&mut self, phc: u32) {
+        if let Some(place) = self.place(phc) {
+            self.members[place].clock.failing_since = None;
+            self.poll(place);
         }
-        self.hardware.retain(|clock| clock.index != phc);
-        if let Some(first) = self.hardware.first_mut().filter(|_| was_first) {
-            first.shift(raw + self.ahead - first.at(raw).0);
+    }
+
+    /// What is known of a hardware clock's oscillator, for when its driver makes the device anew.
+    pub fn pace(&self, phc: u32) -> Option<Pace> {
+        self.tracked(phc).map(|clock| clock.tie.pace)
+    }
+
+    /// Stops using a hardware clock.
+    pub fn detach(&mut self, phc: u32) {
+        if let Some(place) = self.place(phc) {
+            self.members[place].only_follows = true;
+            self.elect();
+            self.members.remove(place);
         }
     }
 
     /// What has broken the unsteered time since the last call. Ask before any reading is used.
-    pub fn take_break(&mut self) -> Option<Break> {
+    pub fn take_upset(&mut self) -> Option<Upset> {
         let asleep = time_asleep().max(self.asleep);
-        let has_slept = asleep - std::mem::replace(&mut self.asleep, asleep) > LEAST_SLEEP;
-        self.broken.take().or(has_slept.then_some(Break::Suspended))
+        if asleep - std::mem::replace(&mut self.asleep, asleep) > LEAST_SLEEP {
+            self.note(Break::Suspended, None);
+        }
+        self.upset.take()
+    }
+
+    /// The gravest cause of [`take_upset`](Self::take_upset), for a caller that carries nothing across.
+    pub fn take_break(&mut self) -> Option<Break> {
+        let causes = self.take_upset()?.causes;
+        causes.into_iter().min_by_key(|cause| *cause != Break::Replaced)
     }
 
     /// The present. It never runs backward.
@@ -186,45 +290,31 @@ impl Clock {
         Reading { local: Instant::at(whole(local)), wall, error, wall_error: Span::ZERO }
     }
 
-    /// What this clock read at a timestamp. A hardware one is from the clock `phc`, and is lost if
-    /// that has just jumped.
-    pub fn of_stamp(&mut self, stamp: Stamp, phc: Option<u32>) -> Option<Reading> {
-        let time = match stamp {
-            Stamp::Host(host) => return Some(self.at(host)),
-            Stamp::Hardware(time) => time,
-        };
-        let (host, place) =
-            ((self.host)(), self.hardware.iter().position(|c| Some(c.index) == phc)?);
-        self.poll(host.raw, FRESH);
-        let moment = self.hardware[place].stamp(time, (self.host)().raw)?;
-        let (local, carried) = match place {
-            0 => (moment.time, Span::ZERO),
-            _ => {
-                let (local, error) = self.unsteered(moment.raw);
-                (local, error + moment.error)
-            }
-        };
-        let (local, age) = (whole(local), host.raw - moment.raw);
-        let by_host = (
-            Instant::at(host.system - age),
-            moment.error + host.error + age.abs().times(SYSTEM_RATE),
-        );
-        let (wall, wall_error) = self.own_wall(local).map_or(by_host, |wall| (wall, Span::ZERO));
+    /// About what the steered hardware clock itself reads now, if there is one.
+    pub fn hardware_now(&self) -> Option<Span> {
+        self.hardware_time(self.unsteered((self.host)().raw).0)
+    }
+
+    /// A moment on the steered hardware clock, about `ahead` from now. It lacks the error of
+    /// comparing that clock with the host, which is nothing to a pulse that it puts out.
+    pub fn on_hardware(&self, ahead: Span) -> Option<Reading> {
+        let (leader, host) = (self.steered_hardware()?, (self.host)());
+        let reading = self.at(HostReading { raw: host.raw + ahead, ..host });
         Some(Reading {
-            local: Instant::at(local),
-            wall,
-            error: HARDWARE_ERROR + carried,
-            wall_error,
+            error: HARDWARE_ERROR + leader.steering.doubt(leader.at(host.raw).0),
+            ..reading
         })
     }
 
-    /// Adds `by` to the steered clock.
+    /// Adds about `by` to the steered clock. Only a new reading shows where it has landed.
     pub fn step(&mut self, by: Span) -> io::Result<()> {
         if let Some(clock) = &mut self.simulated {
             clock.advance((self.host)().raw, by);
-        } else if self.steered_hardware().is_some() {
-            self.hardware[0].step(by)?;
-            self.broken.get_or_insert(Break::Stepped);
+        } else if let Some(place) = self.steered_place() {
+            let stepped = self.members[place].clock.step(by);
+            self.note(Break::Stepped, Some(Seam::of(*stepped.as_ref().unwrap_or(&Span::ZERO))));
+            self.elect();
+            stepped?;
         } else if self.reach.system {
             self.system.step(by)?;
         }
@@ -233,11 +323,12 @@ impl Clock {
 
     /// Runs the steered clock faster than the unsteered time by this fraction.
     pub fn set_frequency(&mut self, frequency: f64) -> io::Result<()> {
-        let raw = (self.host)().raw;
+        // Another program's change must be seen before ours hides it.
+        self.steered_place().into_iter().for_each(|place| self.glance(place));
         if let Some(clock) = &mut self.simulated {
-            clock.advance(raw, Span::ZERO).frequency = frequency;
-        } else if self.steered_hardware().is_some() {
-            self.hardware[0].set_frequency(frequency, self.host)?;
+            clock.advance((self.host)().raw, Span::ZERO).frequency = frequency;
+        } else if let Some(place) = self.steered_place() {
+            self.members[place].clock.set_frequency(compound(frequency, self.timeline.scale))?;
         } else if self.reach.system {
             self.system.set_frequency(self.against_host(frequency))?;
         }
@@ -255,41 +346,112 @@ impl Clock {
         Ok(())
     }
 
-    /// Checks every hardware clock that has not been within `age`.
-    fn poll(&mut self, raw: Span, age: Span) {
-        for (place, clock) in self.hardware.iter_mut().enumerate() {
-            if raw - clock.polled >= age
-                && let Some(by) = clock.poll(raw)
-                && place == 0
-            {
-                self.broken.get_or_insert(Break::Jump { phc: clock.index, by });
-            }
-        }
+    fn place(&self, phc: u32) -> Option<usize> {
+        self.members.iter().position(|member| member.clock.index == phc)
+    }
+
+    fn tracked(&self, phc: u32) -> Option<&Tracked> {
+        self.place(phc).map(|place| &self.members[place].clock)
+    }
+
+    fn leading(&self) -> Option<&Tracked> {
+        self.tracked(self.leader?)
+    }
+
+    fn steered_place(&self) -> Option<usize> {
+        self.place(self.leader?).filter(|_| self.reach.hardware)
     }
 
     fn steered_hardware(&self) -> Option<&Tracked> {
-        self.hardware.first().filter(|_| self.reach.hardware)
+        self.leading().filter(|_| self.reach.hardware)
+    }
+
+    fn glance(&mut self, place: usize) {
+        let finding = self.members[place].clock.glance();
+        self.found(place, finding);
+    }
+
+    fn poll(&mut self, place: usize) {
+        self.members[place].is_suspect = false;
+        let finding = self.members[place].clock.poll();
+        self.found(place, finding);
+    }
+
+    /// What happens to a clock that does not lead leaves the unsteered time whole. It is an upset all
+    /// the same, since timestamps that have been handed out may be from after it.
+    fn found(&mut self, place: usize, finding: Option<Finding>) {
+        let phc = self.members[place].clock.index;
+        let leads = self.leader == Some(phc);
+        let seam = |doubt| Some(Seam::of(if leads { doubt } else { Span::ZERO }));
+        match finding {
+            Some(Finding::Jumped { by, doubt }) => self.note(Break::Jump { phc, by }, seam(doubt)),
+            Some(Finding::Retuned { doubt }) => self.note(Break::Retuned { phc }, seam(doubt)),
+            None => {}
+        }
+        self.elect();
+    }
+
+    /// The leader stays while it runs. Another takes over only once its rate is known, so that the
+    /// unsteered time keeps its own; until then the host's oscillator carries that.
+    fn elect(&mut self) {
+        let raw = (self.host)().raw;
+        let mut fit = self
+            .members
+            .iter()
+            .filter(|member| !member.only_follows && member.clock.health == Health::Running);
+        let chosen = (fit.clone().find(|member| Some(member.clock.index) == self.leader))
+            .or_else(|| fit.find(|member| !self.has_stamped || member.clock.tie.is_known(raw)))
+            .map(|member| &member.clock);
+        let leader = chosen.map(|clock| clock.index);
+        if leader != self.leader {
+            let mut timeline = self.timeline;
+            let seam = timeline.pass(self.leading(), chosen, raw);
+            self.timeline = timeline;
+            self.leader = leader;
+            self.note(Break::Replaced, seam);
+        }
+    }
+
+    fn note(&mut self, cause: Break, seam: Option<Seam>) {
+        let upset =
+            self.upset.get_or_insert(Upset { causes: Vec::new(), seam: Some(Seam::default()) });
+        upset.seam = upset.seam.zip(seam).map(|(earlier, later)| earlier.and(later));
+        if upset.causes.len() < MAX_CAUSES && !upset.causes.contains(&cause) {
+            upset.causes.push(cause);
+        }
     }
 
     /// The unsteered time at a moment of the host's, and how wrong that can be.
     fn unsteered(&self, raw: Span) -> (Span, Span) {
-        match (&self.simulated, self.hardware.first()) {
-            (Some(clock), _) => (clock.oscillator(raw), Span::ZERO),
-            (None, Some(clock)) => clock.at(raw),
-            (None, None) => (raw + self.ahead, Span::ZERO),
+        if let Some(clock) = &self.simulated {
+            return (clock.oscillator(raw), Span::ZERO);
         }
+        let (time, error) = self.leading().map_or((raw, Span::ZERO), |clock| clock.at(raw));
+        (self.timeline.local(time), error)
+    }
+
+    /// What the steered hardware clock reads at an unsteered time.
+    fn hardware_time(&self, local: Span) -> Option<Span> {
+        Some(self.steered_hardware()?.steering.steered(self.timeline.carrier(local)))
     }
 
     /// The steered clock, unless that is the system's.
     fn own_wall(&self, local: Span) -> Option<Instant<Wall>> {
-        let hardware = || Some(self.utc.wall(Instant::at(self.steered_hardware()?.steered(local))));
+        let hardware = || Some(self.utc.wall(Instant::at(self.hardware_time(local)?)));
         self.simulated.as_ref().map(|clock| clock.wall(local)).or_else(hardware)
     }
 
     /// A rate against the unsteered time, as one against the host's oscillator.
     fn against_host(&self, frequency: f64) -> f64 {
-        self.hardware.first().map_or(frequency, |clock| frequency + clock.rate * (1.0 + frequency))
+        let carrier = self.leading().map_or(0.0, |clock| clock.tie.pace.rate);
+        compound(compound(frequency, self.timeline.scale), carrier)
     }
+}
+
+/// How much faster a clock runs than a third, if it is faster than a second by `first`, and that is
+/// faster than the third by `second`.
+fn compound(first: f64, second: f64) -> f64 {
+    first + second + first * second
 }
 
 fn whole(exact: Span) -> Span {

@@ -1,199 +1,263 @@
-//! One hardware clock, with our steering taken back out, and tied to the host's oscillator.
-//!
-//! A PHC has no raw reading, as the system clock has. But we know every frequency that we gave it,
-//! so its unsteered time can be worked out. Any other change to it is a jump.
+//! One hardware clock, with our steering taken back out, and watched for what else happens to it.
 
-use std::collections::VecDeque;
 use std::io;
 
 use vouchtime_wire::Span;
 
-use super::kernel::{Cross, HardwareClock};
+use super::phc::{Cross, HardwareClock, SLOW};
+use super::steering::Steering;
+use super::tie::{Pace, Tie};
 use crate::HostReading;
 
-/// Changes of frequency that are remembered, for timestamps that come late.
-const SEGMENTS: usize = 64;
-/// The rate against the host is measured over so many readings, at least this far apart.
-const BASELINE: usize = 16;
-const SPACING: Span = Span::millis(240);
-/// How far that rate can be from the truth before it has been measured, and at best after.
-const FIRST_DOUBT: f64 = 1e-3;
-const LEAST_DOUBT: f64 = 1e-6;
 /// How far a reading may be off, beyond all stated errors, and be no jump.
-const SLACK: Span = Span::micros(2);
-/// After a jump, timestamps from before it may be handed over for this long.
-const BLACKOUT: Span = Span::millis(200);
+pub(super) const SLACK: Span = Span::nanos(500);
+/// A clock has shown that it runs once it has been read without a jump this long after one.
+const RECOVERY: Span = Span::millis(200);
+/// The kernel keeps a frequency to 2⁻¹⁶ ppm, so a larger difference is somebody's doing.
+const FREQUENCY_STEP: f64 = 2e-11;
+/// Another program's change of frequency that leaves less doubt than this is followed like ours.
+const LARGEST_SLEW_DOUBT: Span = Span::micros(1);
+/// A step that lands within this, and within what a reading can tell, is left to a slew.
+const LANDED: Span = Span::micros(10);
+const STEP_ATTEMPTS: usize = 5;
+/// A step that misses by more than this has been refused or cut short, which is no habit to learn.
+const LARGEST_LOSS: Span = Span::millis(100);
 
-/// From when the clock read `time`, it ran fast by `frequency`.
+/// How a hardware clock is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// It can be read, and runs.
+    Running,
+    /// It does not answer, as a Compute Module's does not without a link.
+    Silent,
+    /// It jumps at every reading, or stands still.
+    Erratic,
+    /// Its driver has removed it.
+    Gone,
+}
+
+/// What has happened to a clock's unsteered time. Each has how far off that may now be.
 #[derive(Clone, Copy, Debug)]
-struct Segment {
-    time: Span,
-    unsteered: Span,
-    frequency: f64,
+pub(super) enum Finding {
+    Jumped { by: Span, doubt: Span },
+    Retuned { doubt: Span },
 }
 
 #[derive(Debug)]
 pub(super) struct Tracked {
     pub(super) index: u32,
     device: Box<dyn HardwareClock>,
-    /// Oldest first, and never empty.
-    segments: VecDeque<Segment>,
-    /// Here and in `history`, `time` is unsteered.
-    anchor: Cross,
-    history: VecDeque<Cross>,
-    /// How much faster its oscillator runs than the host's, and how wrong that can be.
-    pub(super) rate: f64,
-    doubt: f64,
-    pub(super) polled: Span,
-    blackout_until: Span,
-    /// Since when every reading has failed or been a jump.
+    host: fn() -> HostReading,
+    pub(super) steering: Steering,
+    pub(super) tie: Tie,
+    pub(super) health: Health,
+    /// Since when it has not been running. This and the following moments are the host's.
     pub(super) failing_since: Option<Span>,
-    /// It has been brought to the steered clock.
-    pub(super) has_followed: bool,
+    /// When it was last read, and when its frequency was last looked at.
+    pub(super) polled: Span,
+    frequency_seen: Span,
+    /// Earlier timestamps may be from before a jump.
+    pub(super) valid_since: Span,
+    /// It has jumped, and has not yet shown that it runs.
+    has_jumped: bool,
+    least_error: Span,
+    /// What its driver has lost in the last steps, newest first.
+    step_losses: Vec<Span>,
+    is_steered: bool,
 }
 
 impl Tracked {
-    /// Its unsteered time starts `ahead` of the host's oscillator.
+    /// `pace` is what was known of its oscillator under an earlier device.
     pub(super) fn new(
         index: u32,
         mut device: Box<dyn HardwareClock>,
-        ahead: Span,
+        host: fn() -> HostReading,
+        (pace, wander): (Option<Pace>, f64),
     ) -> io::Result<Self> {
         let (cross, frequency) = (device.read()?, device.frequency()?);
-        let anchor = Cross { time: cross.raw + ahead, ..cross };
         Ok(Self {
             index,
             device,
-            segments: [Segment { time: cross.time, unsteered: anchor.time, frequency }].into(),
-            anchor,
-            history: [anchor].into(),
-            rate: 0.0,
-            doubt: FIRST_DOUBT,
-            polled: cross.raw,
-            blackout_until: cross.raw,
+            host,
+            steering: Steering::new(cross.time, cross.raw, frequency),
+            tie: Tie::new(Cross { time: cross.raw, ..cross }, pace, wander),
+            health: Health::Running,
             failing_since: None,
-            has_followed: false,
+            polled: cross.raw,
+            frequency_seen: cross.raw,
+            valid_since: cross.raw,
+            has_jumped: false,
+            least_error: cross.error,
+            step_losses: Vec::new(),
+            is_steered: false,
         })
     }
 
-    /// Moves the origin of its unsteered time.
-    pub(super) fn shift(&mut self, by: Span) {
-        self.segments.iter_mut().for_each(|segment| segment.unsteered += by);
-        self.history.iter_mut().chain([&mut self.anchor]).for_each(|cross| cross.time += by);
+    pub(super) fn is_slow(&self) -> bool {
+        self.least_error > SLOW
     }
 
-    fn segment(&self, has_begun: impl Fn(&Segment) -> bool) -> Segment {
-        self.segments.iter().rev().copied().find(has_begun).unwrap_or(self.segments[0])
-    }
-
-    pub(super) fn frequency(&self) -> f64 {
-        self.segment(|_| true).frequency
-    }
-
-    fn unsteer(&self, time: Span) -> Span {
-        let Segment { time: start, unsteered, frequency } =
-            self.segment(|segment| segment.time <= time);
-        unsteered + (time - start) - (time - start).times(frequency / (1.0 + frequency))
-    }
-
-    /// What the clock itself reads at an unsteered time.
-    pub(super) fn steered(&self, at: Span) -> Span {
-        let Segment { time, unsteered, frequency } =
-            self.segment(|segment| segment.unsteered <= at);
-        time + (at - unsteered) + (at - unsteered).times(frequency)
+    pub(super) fn answers(&self) -> bool {
+        matches!(self.health, Health::Running | Health::Erratic)
     }
 
     /// The unsteered time at a moment of the host's, and how wrong that can be.
     pub(super) fn at(&self, raw: Span) -> (Span, Span) {
-        let elapsed = raw - self.anchor.raw;
-        (
-            self.anchor.time + elapsed + elapsed.times(self.rate),
-            self.anchor.error + elapsed.abs().times(self.doubt),
-        )
+        let (time, error) = self.tie.at(raw);
+        (time, error + self.steering.doubt(time))
     }
 
-    /// One of its timestamps, unsteered, with the host's moment. `now` is the host's.
-    pub(super) fn stamp(&self, time: Span, now: Span) -> Option<Cross> {
-        let unsteered = self.unsteer(time);
-        let elapsed = unsteered - self.anchor.time;
-        let raw = self.anchor.raw + elapsed - elapsed.times(self.rate / (1.0 + self.rate));
-        let error = self.at(raw).1;
-        let is_plausible =
-            now >= self.blackout_until && (-error - SLACK..Span::secs(1)).contains(&(now - raw));
-        is_plausible.then_some(Cross { raw, time: unsteered, error })
+    /// Asks the kernel whether it is still there and at our frequency. That touches no hardware.
+    pub(super) fn glance(&mut self) -> Option<Finding> {
+        let frequency = self.device.frequency().map_err(|error| self.fail(&error)).ok()?;
+        let now = (self.host)().raw;
+        let half = (now - std::mem::replace(&mut self.frequency_seen, now)) / 2;
+        if !self.answers() || (frequency - self.steering.frequency()).abs() <= FREQUENCY_STEP {
+            return None;
+        }
+        let (at, error) = self.tie.at(now - half);
+        if self.steering.doubt_of(frequency, half + error) <= LARGEST_SLEW_DOUBT {
+            self.steering.change(frequency, at, half + error);
+            return None;
+        }
+        let cross = self.read()?;
+        Some(Finding::Retuned { doubt: self.restart(cross, frequency) })
     }
 
-    /// Compares it with the host again. Returns how far it has jumped, if it has.
-    pub(super) fn poll(&mut self, now: Span) -> Option<Span> {
-        self.polled = now;
-        let since = self.failing_since.replace(self.failing_since.unwrap_or(now));
-        let cross = self.device.read().ok()?;
-        let (measured, (expected, error)) = (self.unsteer(cross.time), self.at(cross.raw));
-        let surprise = measured - expected;
-        if surprise.abs() > error + cross.error + SLACK {
-            // Whoever moved it may have changed its frequency too.
-            let frequency = self.device.frequency().unwrap_or(self.frequency());
-            self.restart(cross, frequency);
-            return Some(surprise);
+    /// Compares it with the host again.
+    pub(super) fn poll(&mut self) -> Option<Finding> {
+        self.polled = (self.host)().raw;
+        if let Some(finding) = self.glance() {
+            return Some(finding);
         }
-        // Two readings in quick succession do not show that it runs.
-        self.failing_since = since.filter(|_| now < self.blackout_until);
-        if cross.error <= error * 2 {
-            let smoothed = if self.history.len() < 2 { measured } else { expected + surprise / 4 };
-            self.anchor =
-                Cross { time: smoothed, error: cross.error + (measured - smoothed).abs(), ..cross };
-            self.learn_rate(Cross { time: measured, ..cross });
+        if !self.answers() {
+            self.revive();
+            return None;
         }
+        // A PHY may hand over an edge that its pin has latched, so a surprise is read again.
+        let mut cross = self.read()?;
+        if self.surprise(cross).is_some() {
+            cross = self.read()?;
+        }
+        let Some(by) = self.surprise(cross) else {
+            self.tie.observe(Cross { time: self.steering.unsteered(cross.time), ..cross });
+            if cross.raw - self.valid_since >= RECOVERY {
+                self.has_jumped = false;
+                self.set_health(Health::Running);
+            }
+            return None;
+        };
+        let doubt = self.restart(cross, self.steering.frequency());
+        if !std::mem::replace(&mut self.has_jumped, true) {
+            return Some(Finding::Jumped { by, doubt });
+        }
+        self.tie.restart(Cross { time: self.tie.at(cross.raw).0, ..cross }, false);
+        self.set_health(Health::Erratic);
         None
     }
 
-    fn learn_rate(&mut self, latest: Cross) {
-        let (first, last) = (self.history[0], self.history[self.history.len() - 1]);
-        if latest.raw - last.raw < SPACING {
-            return;
+    /// How far a reading is from what was expected, if no error explains that.
+    fn surprise(&self, cross: Cross) -> Option<Span> {
+        let (expected, error) = self.at(cross.raw);
+        let by = cross.time - self.steering.steered(expected);
+        (by.abs() > error + cross.error + SLACK).then_some(by)
+    }
+
+    /// One failure may be chance, so it takes two to give the clock up.
+    fn read(&mut self) -> Option<Cross> {
+        let cross = self
+            .device
+            .read()
+            .or_else(|_| self.device.read())
+            .map_err(|error| self.fail(&error))
+            .ok()?;
+        self.least_error = self.least_error.min(cross.error);
+        Some(cross)
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        let is_gone = error.raw_os_error() == Some(libc::ENODEV);
+        self.set_health(if is_gone { Health::Gone } else { Health::Silent });
+    }
+
+    fn set_health(&mut self, health: Health) {
+        self.health = health;
+        let since = self.failing_since.unwrap_or((self.host)().raw);
+        self.failing_since = (health != Health::Running).then_some(since);
+    }
+
+    /// Takes it up again if it answers. The kernel reports the last frequency that was asked for,
+    /// which silent hardware may have missed, so ours is set again.
+    fn revive(&mut self) -> Option<()> {
+        let cross = self.device.read().map_err(|error| self.fail(&error)).ok()?;
+        let frequency = self.device.frequency().ok()?;
+        let cross = if self.is_steered {
+            self.device.set_frequency(frequency).ok()?;
+            self.read()?
+        } else {
+            cross
+        };
+        self.restart(cross, frequency);
+        self.has_jumped = false;
+        self.set_health(Health::Running);
+        Some(())
+    }
+
+    /// Carries the unsteered time over to a reading that owes nothing to the earlier ones, on the
+    /// host's oscillator. Returns how far off that may leave it.
+    fn restart(&mut self, cross: Cross, frequency: f64) -> Span {
+        let (unsteered, error) = self.at(cross.raw);
+        self.steering = Steering::new(cross.time, unsteered, frequency);
+        self.tie.restart(Cross { time: unsteered, ..cross }, true);
+        self.valid_since = (self.host)().raw;
+        self.polled = self.valid_since;
+        error + cross.error
+    }
+
+    /// Adds `by` to the clock as nearly as readings can tell, making up for what the driver loses.
+    /// Returns how far off the unsteered time may now be. If the clock falls silent, that is nothing:
+    /// the time goes on from the last reading.
+    pub(super) fn step(&mut self, by: Span) -> io::Result<Span> {
+        let (mut left, mut landed) = (by, None);
+        for _ in 0..STEP_ATTEMPTS {
+            let allowed = self.usual_step_loss();
+            if let Err(error) = self.device.step(left + allowed) {
+                self.fail(&error);
+                return Err(error);
+            }
+            let Some(cross) = self.read() else { return Ok(Span::ZERO) };
+            let (unsteered, error) = self.at(cross.raw);
+            left = self.steering.steered(unsteered) + by - cross.time;
+            landed = Some(cross);
+            let lost = allowed + left;
+            if (LANDED..LARGEST_LOSS).contains(&lost) {
+                self.step_losses.truncate(STEP_ATTEMPTS - 1);
+                self.step_losses.insert(0, lost);
+            }
+            if left.abs() <= LANDED.max(error + cross.error) || lost.abs() >= LARGEST_LOSS {
+                break;
+            }
         }
-        let baseline = latest.raw - first.raw;
-        self.rate = (latest.time - first.time - baseline).as_secs_f64() / baseline.as_secs_f64();
-        self.doubt =
-            (first.error + latest.error).as_secs_f64() / baseline.as_secs_f64() + LEAST_DOUBT;
-        if self.history.len() == BASELINE {
-            self.history.pop_front();
-        }
-        self.history.push_back(latest);
+        Ok(landed.map_or(Span::ZERO, |cross| self.restart(cross, self.steering.frequency())))
     }
 
-    /// Carries the unsteered time over a jump, as well as the host's oscillator can.
-    fn restart(&mut self, cross: Cross, frequency: f64) {
-        self.anchor = Cross { time: self.at(cross.raw).0, ..cross };
-        self.segments =
-            [Segment { time: cross.time, unsteered: self.anchor.time, frequency }].into();
-        self.history = [self.anchor].into();
-        (self.doubt, self.blackout_until) = (FIRST_DOUBT, cross.raw + BLACKOUT);
+    /// The lower median, since a step that was interrupted loses far more.
+    fn usual_step_loss(&self) -> Span {
+        let mut losses = self.step_losses.clone();
+        losses.sort();
+        losses.get(losses.len().saturating_sub(1) / 2).copied().unwrap_or_default()
     }
 
-    /// The unsteered time is not the same afterwards, since the step's true size is unknown.
-    pub(super) fn step(&mut self, by: Span) -> io::Result<()> {
-        self.device.step(by)?;
-        let cross = self.device.read()?;
-        self.restart(cross, self.frequency());
-        Ok(())
-    }
-
-    /// The change is dated to the middle of the call. For the few ppm of a locked clock, what that
-    /// can be off by comes to far less than a tick.
-    pub(super) fn set_frequency(
-        &mut self,
-        frequency: f64,
-        host: fn() -> HostReading,
-    ) -> io::Result<()> {
-        let before = host().raw;
+    /// The change is dated to the middle of the call.
+    pub(super) fn set_frequency(&mut self, frequency: f64) -> io::Result<()> {
+        let before = (self.host)().raw;
         self.device.set_frequency(frequency)?;
-        let unsteered = self.at((before + host().raw) / 2).0;
-        let segment = Segment { time: self.steered(unsteered), unsteered, frequency };
-        if self.segments.len() == SEGMENTS {
-            self.segments.pop_front();
-        }
-        self.segments.push_back(segment);
+        self.frequency_seen = (self.host)().raw;
+        let half = (self.frequency_seen - before) / 2;
+        let (at, error) = self.tie.at(before + half);
+        self.steering.change(frequency, at, half + error);
+        self.is_steered = true;
         Ok(())
     }
 }

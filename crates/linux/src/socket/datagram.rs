@@ -78,8 +78,8 @@ impl TimedSocket {
 
     /// Waits for a datagram.
     pub async fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Envelope> {
-        let (length, ancillary, stamp) = self.0.receive_into(buffer).await?;
-        let received = stamp.and_then(Stamp::host);
+        let (length, ancillary, timing) = self.0.receive_into(buffer).await?;
+        let received = timing.stamp().and_then(Stamp::host);
         let from = ancillary.sender.ok_or(io::ErrorKind::InvalidData)?;
         Ok(Envelope { length, from, received, local: ancillary.local })
     }

@@ -7,6 +7,7 @@ mod sender;
 mod udp;
 
 use std::io;
+use std::os::fd::AsFd;
 
 use vouchtime_wire::{MacAddr, Span};
 
@@ -41,11 +42,14 @@ pub enum Stamping {
 impl Stamping {
     /// The flags that have received frames stamped, and the stamps of both directions reported.
     fn socket_flags(self) -> u32 {
+        let software = libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE;
         match self {
+            // The kernel's own note of a frame is what its hardware timestamp is checked against.
             Self::Hardware => {
-                libc::SOF_TIMESTAMPING_RX_HARDWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE
+                software | libc::SOF_TIMESTAMPING_RX_HARDWARE | libc::SOF_TIMESTAMPING_RAW_HARDWARE
             }
-            _ => libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE,
+            // A PHY that stamps every event message would otherwise take the software one's place.
+            _ => software | libc::SOF_TIMESTAMPING_OPT_TX_SWHW,
         }
     }
 }
@@ -66,6 +70,54 @@ impl Stamp {
     }
 }
 
+/// A hardware timestamp, with the host's own note of its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HardwareStamp {
+    /// On the interface's clock.
+    pub time: Span,
+    /// On `CLOCK_MONOTONIC_RAW`: after the frame arrived, or before it left.
+    pub seen: Span,
+    /// Which of the two.
+    pub is_arrival: bool,
+}
+
+impl HardwareStamp {
+    /// Of a frame that the host had by `seen`.
+    pub fn arrival(time: Span, seen: Span) -> Self {
+        Self { time, seen, is_arrival: true }
+    }
+
+    /// Of a frame that the host sent after `seen`.
+    pub fn departure(time: Span, seen: Span) -> Self {
+        Self { time, seen, is_arrival: false }
+    }
+}
+
+/// A frame's timestamp, or why it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// On the host's clocks.
+    Host(HostReading),
+    /// On the interface's clock.
+    Hardware(HardwareStamp),
+    /// The system clock was stepped while the frame waited.
+    Overtaken,
+    /// None was taken.
+    Missing,
+}
+
+impl Timing {
+    fn stamp(self) -> Option<Stamp> {
+        match self {
+            Self::Host(reading) => Some(Stamp::Host(reading)),
+            Self::Hardware(stamp) => Some(Stamp::Hardware(stamp.time)),
+            Self::Overtaken | Self::Missing => None,
+        }
+    }
+}
+
 /// How to open a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -78,18 +130,24 @@ pub struct SocketOptions {
     pub address: Option<MacAddr>,
     /// The interface adds the VLAN tag itself, so ours is taken out.
     pub is_tagging: bool,
+    /// The frames have a VLAN that the interface has not been told of. Intel's drivers filter those
+    /// out unless the interface is promiscuous, so it is while the port is open.
+    pub has_unknown_vlan: bool,
 }
 
 impl SocketOptions {
     /// With no further address, on an interface that tags nothing.
     pub fn new(transport: Transport, stamping: Stamping) -> Self {
-        Self { transport, stamping, address: None, is_tagging: false }
+        Self { transport, stamping, address: None, is_tagging: false, has_unknown_vlan: false }
     }
 
     /// Opens a port. UDP has two receivers: one for event messages, and one for the rest.
     pub fn open<T>(self, interface: &Interface) -> io::Result<(Vec<Receiver>, Sender<T>)> {
         if self.transport == Transport::Ethernet {
             let socket = packet::listening(interface.index, self.stamping, self.address, false)?;
+            if self.has_unknown_vlan {
+                packet::take_all(socket.as_fd(), interface.index)?;
+            }
             return Ok((
                 vec![Receiver::new(socket, self.stamping)?],
                 Sender::on_link(interface, self)?,

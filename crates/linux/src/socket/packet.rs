@@ -59,8 +59,22 @@ fn ptp_filter(with_outgoing: bool) -> Vec<sock_filter> {
 }
 
 fn join(fd: BorrowedFd<'_>, index: u32, address: MacAddr) -> io::Result<()> {
-    let MacAddr(a, b, c, d, e, f) = address;
     let kind = if address.is_multicast() { libc::PACKET_MR_MULTICAST } else { PACKET_MR_UNICAST };
+    add_membership(fd, index, kind, address)
+}
+
+/// Makes the interface promiscuous for as long as the socket is open.
+pub(super) fn take_all(fd: BorrowedFd<'_>, index: u32) -> io::Result<()> {
+    add_membership(fd, index, libc::PACKET_MR_PROMISC, MacAddr::zero())
+}
+
+fn add_membership(
+    fd: BorrowedFd<'_>,
+    index: u32,
+    kind: libc::c_int,
+    address: MacAddr,
+) -> io::Result<()> {
+    let MacAddr(a, b, c, d, e, f) = address;
     let request = libc::packet_mreq {
         mr_ifindex: index as libc::c_int,
         mr_type: kind as u16,

@@ -7,7 +7,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::packet::{self, ADDRESSES_LEN, MAX_FRAME_LEN};
-use super::{Stamp, Stamping, udp};
+use super::{HardwareStamp, Stamp, Stamping, Timing, udp};
 use crate::host::{Converter, Mark};
 use crate::sys::Ancillary;
 use crate::{Interface, sys};
@@ -57,7 +57,7 @@ impl Receiver {
     pub(super) async fn receive_into(
         &mut self,
         buffer: &mut [u8],
-    ) -> io::Result<(usize, Ancillary, Option<Stamp>)> {
+    ) -> io::Result<(usize, Ancillary, Timing)> {
         // A descriptor that is always ready would never let the runtime look at its timers.
         tokio::task::coop::consume_budget().await;
         let (length, ancillary) = loop {
@@ -67,14 +67,18 @@ impl Receiver {
                 Err(_would_block) => self.drained = mark,
             }
         };
-        let timestamp = match self.stamping {
-            Stamping::Hardware => ancillary.hardware.map(Stamp::Hardware),
-            _ => ancillary
-                .software
-                .and_then(|stamp| self.converter.convert(stamp, &self.drained, &Mark::now()))
-                .map(Stamp::Host),
+        let now = Mark::now();
+        let noted =
+            ancillary.software.map(|stamp| self.converter.convert(stamp, &self.drained, &now));
+        let timing = match (self.stamping, ancillary.hardware, noted) {
+            (Stamping::Hardware, Some(time), _) => {
+                let seen = noted.flatten().unwrap_or(now.reading);
+                Timing::Hardware(HardwareStamp::arrival(time, seen.raw + seen.error))
+            }
+            (Stamping::Hardware, None, _) | (_, _, None) => Timing::Missing,
+            (_, _, Some(noted)) => noted.map_or(Timing::Overtaken, Timing::Host),
         };
-        Ok((length, ancillary, timestamp))
+        Ok((length, ancillary, timing))
     }
 
     pub(super) fn socket(&self) -> BorrowedFd<'_> {
@@ -83,8 +87,14 @@ impl Receiver {
 
     /// Waits for a frame. An error, such as the link going down, does not end the socket.
     pub async fn receive(&mut self) -> io::Result<Received> {
+        let (frame, timing) = self.receive_timed().await?;
+        Ok(Received { frame, timestamp: timing.stamp() })
+    }
+
+    /// The same, with all that is known of the frame's timestamp.
+    pub async fn receive_timed(&mut self) -> io::Result<(Vec<u8>, Timing)> {
         let mut buffer = [0; MAX_FRAME_LEN];
-        let (length, ancillary, timestamp) = self.receive_into(&mut buffer).await?;
+        let (length, ancillary, timing) = self.receive_into(&mut buffer).await?;
         let bytes = &buffer[..length];
         let frame =
             match (ancillary.sender, ancillary.vlan.zip(bytes.split_at_checked(ADDRESSES_LEN))) {
@@ -94,6 +104,6 @@ impl Receiver {
                 }
                 (None, None) => bytes.to_vec(),
             };
-        Ok(Received { frame, timestamp })
+        Ok((frame, timing))
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use vouchtime_wire::{Frame, Span};
 
 use super::packet::ADDRESSES_LEN;
-use super::{SocketOptions, Stamp, Stamping, Transport, udp};
+use super::{HardwareStamp, SocketOptions, Stamp, Stamping, Timing, Transport, udp};
 use crate::host::{Converter, Mark};
 use crate::sys::{self, Destination};
 use crate::{HostReading, Interface};
@@ -94,6 +94,10 @@ impl<T> Sender<T> {
         let Some(token) = token else { return self.transmit(frame, 0).map(|()| None) };
         let (state, before) = (&mut *self.state.borrow_mut(), Mark::now());
         let request = match self.options.stamping {
+            // Kernels before early 2024 number a datagram only if it asks for a software timestamp.
+            Stamping::Hardware if self.general.is_some() => {
+                libc::SOF_TIMESTAMPING_TX_HARDWARE | libc::SOF_TIMESTAMPING_TX_SOFTWARE
+            }
             Stamping::Hardware => libc::SOF_TIMESTAMPING_TX_HARDWARE,
             Stamping::Software => libc::SOF_TIMESTAMPING_TX_SOFTWARE,
             Stamping::ClockRead => {
@@ -152,10 +156,16 @@ impl<T> Sender<T> {
     }
 
     /// Waits for the next transmit timestamp. They may come in any order, and some never do.
+    pub async fn timestamp(&self) -> io::Result<(T, Stamp)> {
+        let (token, timing) = self.timing().await?;
+        Ok((token, timing.stamp().ok_or(io::ErrorKind::InvalidData)?))
+    }
+
+    /// The same, with all that is known of it.
     ///
     /// The socket is in the event loop only while one is overdue. The kernel tells a socket's
     /// watchers between taking a software timestamp and sending, which would add to the jitter.
-    pub async fn timestamp(&self) -> io::Result<(T, Stamp)> {
+    pub async fn timing(&self) -> io::Result<(T, Timing)> {
         let mut watched = None;
         loop {
             match sys::receive(self.socket.as_fd(), &mut [], libc::MSG_ERRQUEUE) {
@@ -195,16 +205,18 @@ impl<T> Sender<T> {
 }
 
 impl<T> State<T> {
-    fn claim(&mut self, ancillary: &sys::Ancillary, stamping: Stamping) -> Option<(T, Stamp)> {
+    fn claim(&mut self, ancillary: &sys::Ancillary, stamping: Stamping) -> Option<(T, Timing)> {
         let index = self.outstanding.iter().position(|send| Some(send.id) == ancillary.id)?;
         let before = self.outstanding[index].before;
         let stamp = match stamping {
             Stamping::Hardware if before.reading.raw < self.doubtful_until => return None,
-            Stamping::Hardware => Stamp::Hardware(ancillary.hardware?),
+            Stamping::Hardware => {
+                Timing::Hardware(HardwareStamp::departure(ancillary.hardware?, before.reading.raw))
+            }
             _ => {
                 let sent = self.converter.convert(ancillary.software?, &before, &Mark::now())?;
                 // An earlier time is a leftover from before the numbering restarted.
-                (sent.system >= before.reading.system).then_some(Stamp::Host(sent))?
+                (sent.system >= before.reading.system).then_some(Timing::Host(sent))?
             }
         };
         Some((self.outstanding.remove(index)?.token, stamp))

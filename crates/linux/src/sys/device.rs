@@ -1,8 +1,8 @@
-//! The ioctls of network interfaces and of their clocks.
+//! The ioctls of network interfaces.
 
 use std::io;
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
 use super::check;
@@ -47,29 +47,14 @@ pub(crate) fn stamping_abilities(interface: &str) -> io::Result<StampingInfo> {
     unsafe { ask_interface(interface, libc::SIOCETHTOOL, &mut info) }.map(|()| info)
 }
 
-/// Sets an interface's transmit type and receive filter, or with `None` only reads them. Returns
-/// what is in force, which a driver may have widened.
+/// Sets what an interface timestamps, or with `None` only reads that. Returns what is in force,
+/// which a driver may have widened.
 pub(crate) fn stamping_config(
     interface: &str,
-    wanted: Option<(u32, u32)>,
-) -> io::Result<(u32, u32)> {
-    let (transmit, receive) = wanted.unwrap_or_default();
-    let mut config =
-        libc::hwtstamp_config { flags: 0, tx_type: transmit as _, rx_filter: receive as _ };
+    wanted: Option<libc::hwtstamp_config>,
+) -> io::Result<libc::hwtstamp_config> {
+    let mut config = wanted.unwrap_or(libc::hwtstamp_config { flags: 0, tx_type: 0, rx_filter: 0 });
     let request = if wanted.is_some() { libc::SIOCSHWTSTAMP } else { libc::SIOCGHWTSTAMP };
     // SAFETY: both requests take one `hwtstamp_config`.
-    unsafe { ask_interface(interface, request, &mut config) }?;
-    Ok((config.tx_type as u32, config.rx_filter as u32))
-}
-
-/// Several readings of a PHC, each between two of `CLOCK_REALTIME`, as seconds and nanoseconds.
-pub(crate) fn cross_timestamps<const N: usize>(
-    phc: BorrowedFd<'_>,
-) -> io::Result<[[(i64, u32); 3]; N]> {
-    // SAFETY: the struct holds only integers, so all zeros is valid. It selects `CLOCK_REALTIME`.
-    let mut request: libc::ptp_sys_offset_extended = unsafe { zeroed() };
-    request.n_samples = N as _;
-    // SAFETY: the kernel reads and writes one such struct, which outlives the call.
-    check(unsafe { libc::ioctl(phc.as_raw_fd(), libc::PTP_SYS_OFFSET_EXTENDED, &mut request) })?;
-    Ok(std::array::from_fn(|index| request.ts[index].map(|time| (time.sec, time.nsec))))
+    unsafe { ask_interface(interface, request, &mut config) }.map(|()| config)
 }

@@ -1,14 +1,17 @@
 //! The system calls that `nix` does not wrap well enough. All of this crate's `unsafe` is here.
 
 mod device;
+mod phc;
 mod socket;
 
 use std::io;
 use std::mem::zeroed;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{c_int, clockid_t};
 
-pub(crate) use self::device::{cross_timestamps, stamping_abilities, stamping_config};
+pub(crate) use self::device::{stamping_abilities, stamping_config};
+pub(crate) use self::phc::*;
 pub(crate) use self::socket::*;
 
 fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
@@ -39,6 +42,21 @@ pub(crate) fn tie_to_parent(command: &mut std::process::Command) {
     let tie = || Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?);
     // SAFETY: between fork and exec the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(tie) };
+}
+
+/// Runs `work` in a copy of this process that lacks the standard streams and `parents_own`.
+pub(crate) fn run_in_child(parents_own: BorrowedFd<'_>, work: impl FnOnce()) -> io::Result<()> {
+    // SAFETY: the child takes no lock but the allocator's, which the C library resets in it.
+    if check(unsafe { libc::fork() })? == 0 {
+        for fd in [0, 1, 2, parents_own.as_raw_fd()] {
+            // SAFETY: the child never returns to the code that owns these.
+            unsafe { libc::close(fd) };
+        }
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        // SAFETY: it ends the child, without running what the parent has set up for its own exit.
+        unsafe { libc::_exit(0) };
+    }
+    Ok(())
 }
 
 /// The first 32 capabilities that `setcap ...+ep` has given a program, as bits.

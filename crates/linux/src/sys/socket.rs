@@ -221,6 +221,25 @@ unsafe fn ancillary(message: &libc::msghdr) -> Ancillary {
     found
 }
 
+/// Receives a message that fills `buffer`, and the descriptor that came with it.
+pub(crate) fn receive_descriptor(
+    fd: BorrowedFd<'_>,
+    buffer: &mut [u8],
+) -> io::Result<Option<OwnedFd>> {
+    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+    let (length, mut control) = (buffer.len(), nix::cmsg_space!(c_int));
+    let mut data = [io::IoSliceMut::new(buffer)];
+    let message =
+        recvmsg::<()>(fd.as_raw_fd(), &mut data, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let passed = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors.first().copied(),
+        _ => None,
+    });
+    // SAFETY: the kernel has just made the descriptor, and nothing else owns it.
+    let passed = passed.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) });
+    if message.bytes == length { Ok(passed) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
 const PACKET_TX_TIMESTAMP: c_int = 16;
 
 /// The address in a `sockaddr_in` or `sockaddr_in6`.

@@ -1,29 +1,35 @@
 //! One port's sockets. They follow its interface, which may come, go and change at any time.
 
+mod hardware;
+mod plan;
+mod queue;
+mod tally;
+
 use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use vouchtime_auth::Role;
 use vouchtime_clock::{Attachment, Carrier, Token};
 use vouchtime_linux::{
-    Clock, HardwareStamping, Link, Phc, Received, Sender, SocketOptions, Stamp, Stamping, Transport,
+    Clock, Driver, Health, Link, Pace, PhcOpener, Sender, SocketOptions, Stamping, Timing,
 };
 use vouchtime_wire::MacAddr;
 
+use self::hardware::Hardware;
+pub(crate) use self::hardware::open_phc;
+pub(crate) use self::plan::Plan;
+pub(crate) use self::queue::Queue;
+pub(crate) use self::tally::{Direction, Flaw};
+use self::tally::{Tally, Verdict};
 use crate::Line;
 use crate::output::Output;
-use crate::setup::setcap;
 
 /// The wait after a socket's error, so that a lasting one cannot spin.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
-/// So many transmit timestamps lost, and none had, mean that the interface gives none.
-const UNSTAMPED_LIMIT: u64 = 3;
-/// So many in a row, after some have come, mean that stamping has been switched off under us.
-const STOPPED_LIMIT: u64 = 16;
 /// A port that has fallen short is tried afresh after each of these. A PHC may need a moment.
 const RETRIES: [Duration; 3] =
     [Duration::from_secs(10), Duration::from_secs(60), Duration::from_secs(600)];
@@ -35,27 +41,17 @@ pub const BRIDGE_RULE: &str = "sudo nft 'add table bridge vouchtime; \
     add chain bridge vouchtime forward { type filter hook forward priority 0; }; \
     add rule bridge vouchtime forward ether daddr 01:1b:19:00:00:00 drop'";
 
-/// What the configuration says of a port.
-#[derive(Clone, Debug)]
-pub(crate) struct Plan {
-    pub(crate) role: Role,
-    pub(crate) interface: String,
-    /// For people: the interface, and the peer if there is one.
-    pub(crate) label: String,
-    pub(crate) address: Option<MacAddr>,
-    pub(crate) transport: Transport,
-    pub(crate) vlan: u16,
-    /// Absent for the best that works.
-    pub(crate) stamping: Option<Stamping>,
-    pub(crate) allows_hardware: bool,
-    /// Its PHC may not be the one that carries the node's time, since its link is not to matter.
-    pub(crate) only_follows: bool,
-    pub(crate) steers_hardware: bool,
+/// What leaves with an event message, and returns with its timestamp.
+pub(crate) struct Sending {
+    pub(crate) token: Token,
+    pub(crate) is_sync: bool,
+    /// Its number in its NIC's [`Queue`], if it has waited in one.
+    pub(crate) serial: Option<u64>,
 }
 
 pub(crate) enum Input {
-    Frame(Received),
-    Sent(Token, Stamp),
+    Frame(Vec<u8>, Timing),
+    Sent(Sending, Timing),
     Error(io::Error),
 }
 
@@ -65,18 +61,17 @@ pub(crate) type Inputs = mpsc::Sender<((usize, u32), Input)>;
 /// What a port needs of the driver in order to change.
 pub(crate) struct Surroundings<'a> {
     pub(crate) clock: &'a mut Clock,
+    pub(crate) opener: Option<&'a PhcOpener>,
     pub(crate) inputs: &'a Inputs,
     pub(crate) output: &'a mut Output,
 }
 
 struct Open {
-    sender: Rc<Sender<Token>>,
+    sender: Rc<Sender<Sending>>,
     stamping: Stamping,
-    /// Timestamps lost since the last that came, and whether any has.
-    unstamped: u64,
-    has_stamped: bool,
-    /// One has come since the last tick.
-    is_stamping: bool,
+    hardware: Option<Hardware>,
+    received: Tally,
+    transmitted: Tally,
     /// They end with it.
     _tasks: JoinSet<()>,
 }
@@ -89,6 +84,8 @@ pub(crate) struct Port {
     pub(crate) opening: u32,
     /// It outlasts the carrier, so that a clock in holdover keeps its oscillator.
     pub(crate) phc: Option<u32>,
+    /// What was known of the oscillator of the last that its driver removed.
+    pace: Option<Pace>,
     retry: Option<Instant>,
     retries: usize,
     /// What the node was last told.
@@ -104,6 +101,7 @@ impl Port {
             open: None,
             opening: 0,
             phc: None,
+            pace: None,
             retry: None,
             retries: 0,
             told: None,
@@ -120,7 +118,9 @@ impl Port {
         };
         let is_hardware =
             self.open.as_ref().is_some_and(|open| open.stamping == Stamping::Hardware);
-        let attachment = Attachment::new(self.plan.address.unwrap_or(own), carrier, is_hardware);
+        let mut attachment =
+            Attachment::new(self.plan.address.unwrap_or(own), carrier, is_hardware);
+        attachment.is_version_2_0_only = self.is_version_2_0_only();
         (self.told.replace(attachment) != Some(attachment)).then_some(attachment)
     }
 
@@ -144,7 +144,8 @@ impl Port {
                 "{name} is in a bridge, which forwards an uncorrected copy of every Sync unless this has been run: {BRIDGE_RULE}"
             ));
         }
-        let identity = |link: &Link| (link.interface.clone(), link.has_carrier);
+        let identity =
+            |link: &Link| (link.interface.clone(), link.has_carrier, link.carrier_changes);
         if !is_first && before.as_ref().map(identity) == link.map(identity) {
             return Ok(());
         }
@@ -159,6 +160,7 @@ impl Port {
                 .warn(format!("interface {name} is down: run `sudo ip link set {name} up`")),
             None => {
                 self.phc = None;
+                self.pace = None;
                 let names: Vec<&str> =
                     links.iter().map(|link| link.interface.name.as_str()).collect();
                 with.output.warn(format!(
@@ -170,62 +172,122 @@ impl Port {
         Ok(())
     }
 
-    /// Counts lost timestamps, and gives up a kind that does not work. Call it several times a second.
+    /// Follows its clock, counts lost timestamps, and gives up a kind that does not work. Call it
+    /// several times a second.
     pub(crate) fn tick(&mut self, with: &mut Surroundings<'_>) -> Result<()> {
-        let name = self.plan.label.clone();
-        if let Some(phc) = self.phc.take_if(|phc| with.clock.is_broken(*phc))
-            && self.open.is_some()
-        {
-            return self
-                .fall_back(format!("/dev/ptp{phc}, the clock of {name}, does not run"), with);
+        let (name, now) = (self.plan.label.clone(), Instant::now());
+        if self.release_removed_clock(with.clock) && self.open.take().is_some() {
+            // Its interface has most likely gone down, and that news is on its way.
+            self.retry = Some(now);
+            return Ok(());
         }
-        if self.retry.take_if(|retry| *retry <= Instant::now()).is_some() {
+        if self.retry.take_if(|retry| *retry <= now).is_some() || self.is_superseded() {
             return self.reopen(Stamping::Hardware, with);
         }
         let Some(open) = &mut self.open else { return Ok(()) };
+        if let Some(phc) = self.phc.filter(|phc| with.clock.is_broken(*phc)) {
+            return self
+                .fall_back(format!("/dev/ptp{phc}, the clock of {name}, does not run"), with);
+        }
         let lost = open.sender.take_lost();
-        // Under load some are lost among many that come.
-        open.unstamped += if std::mem::take(&mut open.is_stamping) { 0 } else { lost };
-        if open.unstamped >= STOPPED_LIMIT && open.has_stamped {
-            with.output.warn(format!(
-                "{name} has stopped giving transmit timestamps, so it is set up anew"
-            ));
-            return self.reopen(Stamping::Hardware, with);
+        open.transmitted.flawed(Flaw::Missing, lost, now);
+        let verdicts = [
+            ("transmit", open.transmitted.verdict(Direction::Transmit, now)),
+            // No other kind takes the place of the kernel's own.
+            (
+                "receive",
+                open.received.verdict(Direction::Receive, now).filter(|_| open.hardware.is_some()),
+            ),
+        ];
+        match verdicts.into_iter().find_map(|(way, verdict)| Some((way, verdict?))) {
+            Some((way, Verdict::Stopped)) => {
+                with.output.warn(format!(
+                    "{name} has stopped giving {way} timestamps, so it is set up anew"
+                ));
+                self.reopen(Stamping::Hardware, with)
+            }
+            Some((way, Verdict::Never(Flaw::Missing))) => {
+                self.fall_back(format!("{name} gives no {way} timestamps (see `ethtool -T`)"), with)
+            }
+            Some((way, Verdict::Never(Flaw::Foreign))) => {
+                let phc = self.phc.unwrap_or_default();
+                self.fall_back(format!("the {way} timestamps of {name} are not from /dev/ptp{phc}, the clock that it names"), with)
+            }
+            None => {
+                let message =
+                    format!("skipped a message whose transmit timestamp never came on {name}");
+                (lost > 0).then(|| with.output.report(Line::Notice { message, count: lost }));
+                Ok(())
+            }
         }
-        if open.unstamped >= UNSTAMPED_LIMIT && !open.has_stamped {
-            return self.fall_back(
-                format!("{name} gives no transmit timestamps (see `ethtool -T`)"),
-                with,
-            );
-        }
-        if lost > 0 {
-            let message =
-                format!("skipped a message whose transmit timestamp never came on {name}");
-            with.output.report(Line::Notice { message, count: lost });
-        }
-        Ok(())
     }
 
     pub(crate) fn timestamps(&self) -> Option<crate::config::Timestamps> {
         self.open.as_ref().map(|open| open.stamping.into())
     }
 
-    pub(crate) fn stamped(&mut self) {
-        self.open.iter_mut().for_each(|open| {
-            (open.unstamped, open.has_stamped, open.is_stamping) = (0, true, true)
-        });
+    /// Counts a timestamp of an event message, which is good unless it has a `flaw`.
+    pub(crate) fn count(&mut self, direction: Direction, flaw: Option<Flaw>) {
+        let Some(open) = &mut self.open else { return };
+        let tally = if direction == Direction::Receive {
+            &mut open.received
+        } else {
+            &mut open.transmitted
+        };
+        match flaw {
+            Some(flaw) => tally.flawed(flaw, 1, Instant::now()),
+            None => tally.good(),
+        }
     }
 
-    /// The token comes back at once where the timestamp is a reading of the clock.
+    /// The clock that takes its timestamps, while it is open.
+    pub(crate) fn stamping_clock(&self) -> Option<u32> {
+        self.hardware().map(|hardware| hardware.stamping.phc)
+    }
+
+    /// Whether its timestamps now come from another clock than that.
+    pub(crate) fn is_superseded(&self) -> bool {
+        self.hardware().is_some_and(|hardware| hardware.is_superseded(&self.plan))
+    }
+
+    /// Whether its hardware spoils every event message whose minorVersionPTP is not 0.
+    pub(crate) fn is_version_2_0_only(&self) -> bool {
+        self.hardware().is_some_and(|hardware| hardware.driver == Driver::BroadcomPhy)
+    }
+
+    /// Whether its hardware writes each transmit timestamp into the message too.
+    pub(crate) fn overwrites(&self) -> bool {
+        let by_driver = |hardware: &Hardware| hardware.driver == Driver::BroadcomPhy;
+        self.hardware().is_some_and(|hardware| self.plan.overwrites.unwrap_or(by_driver(hardware)))
+    }
+
+    /// `sending` comes back at once where the timestamp is a reading of the clock.
     pub(crate) fn send(
         &self,
         frame: &[u8],
-        token: Option<Token>,
-    ) -> io::Result<Option<(Token, Stamp)>> {
-        self.open.as_ref().map_or(Ok(None), |open| open.sender.send(frame, token))
+        sending: Option<Sending>,
+    ) -> io::Result<Option<(Sending, Timing)>> {
+        let Some(open) = &self.open else { return Ok(None) };
+        let sent = open.sender.send(frame, sending)?;
+        Ok(sent.and_then(|(sending, stamp)| Some((sending, Timing::Host(stamp.host()?)))))
+    }
+
+    fn hardware(&self) -> Option<&Hardware> {
+        self.open.as_ref()?.hardware.as_ref()
+    }
+
+    /// Lets go of a clock that its driver has removed, and says whether there was one.
+    fn release_removed_clock(&mut self, clock: &Clock) -> bool {
+        let gone = self.phc.take_if(|phc| clock.health(*phc) == Some(Health::Gone));
+        self.pace = gone.map_or(self.pace, |phc| clock.pace(phc));
+        gone.is_some()
     }
 
     fn fall_back(&mut self, why: String, with: &mut Surroundings<'_>) -> Result<()> {
+        // A PHY that is left on would go on writing its time into our messages. If it cannot be
+        // switched off, software timestamps work all the same.
+        let phy = self.hardware().filter(|hardware| hardware.driver == Driver::BroadcomPhy);
+        let _ = phy.map(|hardware| hardware.stamping.switch_off());
         let next = match self.open.take().map(|open| open.stamping) {
             Some(Stamping::Hardware) => Stamping::Software,
             _ => Stamping::ClockRead,
@@ -265,24 +327,30 @@ impl Port {
                 "{name} is a device of VLAN {own}, but ptp.vlan is {vlan}"
             );
         }
+        let mut hardware = None;
         if stamping == Stamping::Hardware {
+            self.phc.into_iter().for_each(|phc| with.clock.wake(phc));
+            self.release_removed_clock(with.clock);
             self.phc = None;
-            match self.start_hardware(with.clock) {
+            match Hardware::start(&self.plan, with.clock, with.opener, self.pace) {
                 Ok(None) if self.plan.stamping.is_some() => {
                     bail!("{name} has no hardware timestamps for PTP: see `ethtool -T {name}`")
                 }
-                Ok(phc) => self.phc = phc,
+                Ok(started) => hardware = started,
                 Err(error) if self.plan.stamping.is_some() => return Err(error),
                 Err(error) => {
                     with.output.warn(format!("{error:#}; until then it has software timestamps"));
                     self.retry_later();
                 }
             }
+            self.phc = hardware.as_ref().map(|hardware| hardware.stamping.phc);
             stamping = self.phc.map_or(Stamping::Software, |_| stamping);
         }
 
         let mut options = SocketOptions::new(self.plan.transport, stamping);
-        (options.address, options.is_tagging) = (self.plan.address, link.vlan.is_some());
+        options.address = self.plan.address;
+        options.is_tagging = link.vlan.is_some();
+        options.has_unknown_vlan = vlan != 0 && link.vlan.is_none();
         let (receivers, sender) =
             options.open(&link.interface).map_err(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => self.plan.lacks_capability(),
@@ -294,68 +362,25 @@ impl Port {
             (Rc::new(sender), (self.index, self.opening), JoinSet::new());
         for mut receiver in receivers {
             tasks.spawn_local(pump(from, with.inputs.clone(), async move || {
-                receiver.receive().await.map(Input::Frame)
+                receiver.receive_timed().await.map(|(frame, at)| Input::Frame(frame, at))
             }));
         }
         let stamps = sender.clone();
         tasks.spawn_local(pump(from, with.inputs.clone(), async move || {
-            stamps.timestamp().await.map(|(token, at)| Input::Sent(token, at))
+            stamps.timing().await.map(|(sending, at)| Input::Sent(sending, at))
         }));
         self.open = Some(Open {
             sender,
             stamping,
-            unstamped: 0,
-            has_stamped: false,
-            is_stamping: false,
+            hardware,
+            received: Tally::default(),
+            transmitted: Tally::default(),
             _tasks: tasks,
         });
         let (port, timestamps) =
             (self.plan.label.clone(), crate::config::Timestamps::from(stamping).to_string());
         with.output.print(&Line::Timestamps { port, timestamps, phc: self.phc });
         Ok(())
-    }
-
-    /// The interface's PHC, now in use, if it has hardware timestamps.
-    fn start_hardware(&self, clock: &mut Clock) -> Result<Option<u32>> {
-        let name = &self.plan.interface;
-        let found = HardwareStamping::discover(name, self.plan.transport);
-        let Some(hardware) = found.filter(|_| {
-            self.plan.allows_hardware && !(self.plan.only_follows && clock.hardware().is_empty())
-        }) else {
-            return Ok(None);
-        };
-        hardware.enable().map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => anyhow!(
-                "hardware timestamps on {name} need the capability CAP_NET_ADMIN: run `{}`",
-                setcap(self.plan.role)
-            ),
-            _ => anyhow!("cannot switch on hardware timestamps on {name}: {error}"),
-        })?;
-        let phc = hardware.phc;
-        if !clock.hardware().contains(&phc) {
-            let device = Phc::open(phc, self.plan.steers_hardware).with_context(|| {
-                format!("cannot open /dev/ptp{phc}, the clock of {name} (`sudo chown {} /dev/ptp{phc}` allows it)", crate::setup::user())
-            })?;
-            clock
-                .attach(phc, Box::new(device))
-                .with_context(|| format!("cannot read /dev/ptp{phc}, the clock of {name}"))?;
-        }
-        Ok(Some(phc))
-    }
-}
-
-impl Plan {
-    pub(crate) fn lacks_capability(&self) -> anyhow::Error {
-        let capability = if self.transport == Transport::Ethernet {
-            "CAP_NET_RAW"
-        } else {
-            "CAP_NET_BIND_SERVICE"
-        };
-        anyhow!(
-            "a socket on {} needs the capability {capability}: run `{}`",
-            self.interface,
-            setcap(self.role)
-        )
     }
 }
 

@@ -1,0 +1,78 @@
+//! Taking a port's hardware timestamps and their clock into use.
+
+use std::io;
+
+use anyhow::{Context, Result, anyhow};
+use vouchtime_linux::{
+    Clock, Driver, HardwareStamping, Health, Joining, Pace, Phc, PhcOpener, Stamper,
+};
+
+use super::Plan;
+use crate::setup::{setcap, user};
+
+/// A port's hardware timestamps, once they are switched on.
+#[derive(Clone)]
+pub(super) struct Hardware {
+    pub(super) stamping: HardwareStamping,
+    stamper: Stamper,
+    pub(super) driver: Driver,
+}
+
+/// Opens `/dev/ptpN`, the clock of the interface `name`.
+pub(crate) fn open_phc(
+    opener: Option<&PhcOpener>,
+    phc: u32,
+    may_write: bool,
+    name: &str,
+) -> Result<Phc> {
+    let opened =
+        opener.map_or(Err(io::ErrorKind::Unsupported.into()), |opener| opener.open(phc, may_write));
+    let is_denied =
+        opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    let remedy = if is_denied {
+        format!(" (`sudo chown {} /dev/ptp{phc}` allows it)", user())
+    } else {
+        String::new()
+    };
+    opened.with_context(|| format!("cannot open /dev/ptp{phc}, the clock of {name}{remedy}"))
+}
+
+impl Hardware {
+    /// Absent if the interface has none. `pace` is that of its last clock, if the driver removed it.
+    pub(super) fn start(
+        plan: &Plan,
+        clock: &mut Clock,
+        opener: Option<&PhcOpener>,
+        pace: Option<Pace>,
+    ) -> Result<Option<Self>> {
+        let name = &plan.interface;
+        let found = HardwareStamping::discover(name, plan.transport);
+        let Some(stamping) = found.filter(|_| plan.allows_hardware) else { return Ok(None) };
+        let phc = stamping.phc;
+        let stamper = stamping.switch_on().map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => anyhow!(
+                "hardware timestamps on {name} need the capability CAP_NET_ADMIN: run `{}`",
+                setcap(plan.role)
+            ),
+            _ => anyhow!("cannot switch on hardware timestamps on {name}: {error}"),
+        })?;
+        let device = open_phc(opener, phc, plan.steers_hardware, name)?;
+        let driver = device.driver();
+        if clock.health(phc).is_none_or(|health| health == Health::Gone) {
+            let mut joining = Joining::default();
+            joining.only_follows = plan.only_follows;
+            joining.pace = pace.filter(|_| stamper == Stamper::Fixed);
+            clock
+                .join(phc, Box::new(device), joining)
+                .with_context(|| format!("cannot read /dev/ptp{phc}, the clock of {name}"))?;
+        }
+        Ok(Some(Self { stamping, stamper, driver }))
+    }
+
+    /// Whether a bond has changed to a port with another clock. It tells nobody when it does.
+    pub(super) fn is_superseded(&self, plan: &Plan) -> bool {
+        self.stamper == Stamper::Bond
+            && HardwareStamping::discover(&plan.interface, plan.transport)
+                .is_some_and(|now| now.phc != self.stamping.phc)
+    }
+}

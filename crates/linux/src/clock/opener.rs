@@ -1,0 +1,115 @@
+//! A small process that opens hardware clocks for a confined daemon.
+//!
+//! A driver may make its clock's device anew whenever its interface comes up. Landlock can allow a
+//! file that exists, or a whole folder, and `/dev` has the disks too. So the daemon is allowed no
+//! device at all, and asks this helper, which takes nothing from it but numbers.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use socket2::{Domain, Socket, Type};
+
+use super::{Driver, Phc};
+use crate::sandbox::{self, Needs};
+use crate::sys;
+
+/// How long the helper may take to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+// A request is one of these, the N of `/dev/ptpN`, and an argument.
+const OPEN: u32 = 0;
+const STOP_PULSE_AT_END: u32 = 1;
+
+/// The daemon's end of the helper, which ends with it.
+#[derive(Debug)]
+pub struct PhcOpener(Socket);
+
+impl PhcOpener {
+    /// Call it before any secret is read and any thread is started: the helper is a copy of this
+    /// process.
+    pub fn start() -> io::Result<Self> {
+        let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
+        ours.set_read_timeout(Some(PATIENCE))?;
+        ours.set_write_timeout(Some(PATIENCE))?;
+        sys::run_in_child(ours.as_fd(), || drop(serve(&theirs)))?;
+        Ok(Self(ours))
+    }
+
+    /// As [`Phc::open`].
+    pub fn open(&self, index: u32, for_steering: bool) -> io::Result<Phc> {
+        self.ask([OPEN, index, for_steering.into()])?;
+        loop {
+            let mut answer = [0; 12];
+            let file = sys::receive_descriptor(self.0.as_fd(), &mut answer)?.map(File::from);
+            match (words(&answer), file) {
+                // It is to an earlier request, which was given up.
+                ([other, ..], _) if other != index => {}
+                ([_, _, 1], Some(file)) => return Ok(Phc::of(file, Driver::BroadcomPhy)),
+                (_, Some(file)) => return Ok(Phc::of(file, Driver::Other)),
+                ([_, errno, _], None) => return Err(io::Error::from_raw_os_error(errno as i32)),
+            }
+        }
+    }
+
+    /// Has the pulse on this channel of `/dev/ptpN` stopped when this process ends, even if it is
+    /// killed. It replaces any earlier such order.
+    pub fn stop_pulse_at_end(&self, index: u32, channel: u32) -> io::Result<()> {
+        self.ask([STOP_PULSE_AT_END, index, channel])
+    }
+
+    fn ask(&self, request: [u32; 3]) -> io::Result<()> {
+        let bytes = request.map(u32::to_ne_bytes);
+        self.0.send_with_flags(bytes.as_flattened(), libc::MSG_NOSIGNAL).map(drop).map_err(
+            |error| {
+                io::Error::other(format!(
+                    "the helper that opens clocks has ended ({error}): restart the daemon"
+                ))
+            },
+        )
+    }
+}
+
+fn words(bytes: &[u8; 12]) -> [u32; 3] {
+    std::array::from_fn(|index| u32::from_ne_bytes(bytes.as_chunks().0[index]))
+}
+
+/// The helper's whole life.
+fn serve(mut socket: &Socket) -> io::Result<()> {
+    nix::sys::prctl::set_name(c"vouchtime-phc")?;
+    // These are meant for the daemon, and it must outlive that to stop a pulse.
+    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
+    let needs =
+        Needs { devices: Some("/dev".into()), readable: vec!["/sys".into()], ..Needs::default() };
+    sandbox::enter(&needs)?;
+
+    let (mut request, mut pulse) = ([0; 12], None);
+    while io::Read::read_exact(&mut socket, &mut request).is_ok() {
+        match words(&request) {
+            [OPEN, index, for_steering] => {
+                answer(socket, index, Phc::open(index, for_steering != 0))
+            }
+            [_, index, channel] => pulse = Some((index, channel)),
+        }
+    }
+    pulse.map_or(Ok(()), |(index, channel)| Phc::open(index, true)?.pins()?.stop_pulse(channel))
+}
+
+fn answer(socket: &Socket, index: u32, opened: io::Result<Phc>) {
+    let errno = opened.as_ref().err().map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO));
+    let is_phy = opened.as_ref().is_ok_and(|phc| phc.driver() == Driver::BroadcomPhy);
+    let bytes = [index, errno as u32, is_phy.into()].map(u32::to_ne_bytes);
+    let files = Vec::from_iter(opened.iter().map(|phc| phc.file.as_raw_fd()));
+    let rights = Vec::from_iter(opened.is_ok().then_some(ControlMessage::ScmRights(&files)));
+    // If the daemon has gone, the next read says so.
+    let _ = sendmsg::<()>(
+        socket.as_raw_fd(),
+        &[IoSlice::new(bytes.as_flattened())],
+        &rights,
+        MsgFlags::MSG_NOSIGNAL,
+        None,
+    );
+}
