@@ -2,12 +2,15 @@
 
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
-use vouchtime_wire::{Frame, Span};
+use vouchtime_wire::{Frame, Instant, Local, Span};
 
 use crate::scenario::ClockModel;
 
 /// The bytes of an event message that some PHYs write their own timestamp into.
 const OVERWRITTEN: std::ops::Range<usize> = 34..44;
+/// Those that a driver takes for the timestamp which its PHY has put into an arriving one.
+const CUT: std::ops::Range<usize> = 34..42;
+const SECOND: i128 = 1_000_000_000;
 
 /// Where the message starts, and its version byte, if it is an event message.
 fn event_message(frame: &[u8]) -> Option<(usize, u8)> {
@@ -24,17 +27,33 @@ fn is_stamped(nic: &ClockModel, frame: &[u8], loss: f64, rng: &mut ChaCha20Rng) 
     is_known && !(loss > 0.0 && rng.random_bool(loss))
 }
 
-pub(crate) fn stamps_arrival(nic: &ClockModel, frame: &[u8], rng: &mut ChaCha20Rng) -> bool {
-    is_stamped(nic, frame, nic.receive_stamp_loss().0, rng)
+/// Does to an arriving frame what the driver does. Returns whether it has a timestamp.
+pub(crate) fn receive(nic: &ClockModel, frame: &mut Vec<u8>, rng: &mut ChaCha20Rng) -> bool {
+    let is_stamped = is_stamped(nic, frame, nic.receive_stamp_loss().0, rng);
+    if let Some((start, version)) = event_message(frame)
+        && version != 0x02
+        && nic.stamps_version_2_0_only()
+        && frame.len() >= start + CUT.end
+    {
+        frame.drain(start + CUT.start..start + CUT.end);
+    }
+    is_stamped
 }
 
-/// Does to a leaving frame what the hardware does. Returns how late its timestamp is handed over,
-/// unless it never is.
-pub(crate) fn transmit(nic: &ClockModel, frame: &mut [u8], rng: &mut ChaCha20Rng) -> Option<Span> {
-    if let Some((start, _)) = event_message(frame).filter(|_| nic.overwrites_events())
+/// Does to a frame that leaves at `time` what the hardware does. Returns how late its timestamp is
+/// handed over, unless it never is.
+pub(crate) fn transmit(
+    nic: &ClockModel,
+    frame: &mut [u8],
+    time: Option<Instant<Local>>,
+    rng: &mut ChaCha20Rng,
+) -> Option<Span> {
+    if let Some(((start, _), time)) = event_message(frame).zip(time)
         && let Some(field) = frame[start..].get_mut(OVERWRITTEN)
     {
-        rng.fill(field);
+        let nanos = time.since_epoch().as_nanos();
+        field[..6].copy_from_slice(&((nanos / SECOND) as u64).to_be_bytes()[2..]);
+        field[6..].copy_from_slice(&((nanos % SECOND) as u32).to_be_bytes());
     }
     let most = nic.transmit_stamp_delay().0;
     is_stamped(nic, frame, nic.transmit_stamp_loss().0, rng)

@@ -29,6 +29,8 @@ pub(crate) struct Oscillator {
     rng: ChaCha20Rng,
     first_second: i64,
     seconds: VecDeque<Second>,
+    /// What seams have added to the unsteered clock.
+    shift: Span,
     /// The steered clock: its reading and the oscillator's at the last adjustment, and its rate.
     wall: Instant<Wall>,
     adjusted: Instant<Local>,
@@ -45,6 +47,7 @@ impl Oscillator {
             rng: ChaCha20Rng::from_rng(rng),
             first_second: 0,
             seconds: [Second { ahead: UPTIME, frequency }].into(),
+            shift: Span::ZERO,
             wall: start + model.offset().0,
             adjusted: Instant::at(UPTIME),
             steering: 0.0,
@@ -72,7 +75,8 @@ impl Oscillator {
         let swung =
             self.model.swing().0 * period / TAU * (1.0 - (TAU * at.as_secs_f64() / period).cos());
         Instant::at(
-            at + second.ahead
+            at + self.shift
+                + second.ahead
                 + (at - Span::secs(whole)).times(second.frequency)
                 + Span::from_secs_f64(swung),
         )
@@ -122,6 +126,24 @@ impl Oscillator {
     pub(crate) fn wall(&mut self, at: Span) -> Instant<Wall> {
         let local = self.local(at);
         self.wall_at(local)
+    }
+
+    /// Carries the unsteered clock across a break of its hardware, by two readings that may each be
+    /// wrong. Returns how far that has moved it, and the most that it could have.
+    pub(crate) fn seam(&mut self) -> (Span, Span) {
+        let doubt = self.model.read_error().0 * 2;
+        let shift = doubt.times(self.rng.random_range(-1.0..=1.0));
+        self.shift += shift;
+        self.adjusted = self.adjusted + shift;
+        (shift, doubt)
+    }
+
+    /// A step by the node itself, which its driver may not make in full.
+    pub(crate) fn step(&mut self, at: Span, by: Span) {
+        let least = self.model.step_loss().0;
+        let lost =
+            if least == Span::ZERO { least } else { least.times(self.rng.random_range(1.0..1.6)) };
+        self.adjust(at, Adjustment::Step(by - lost));
     }
 
     pub(crate) fn adjust(&mut self, at: Span, adjustment: Adjustment) {

@@ -49,6 +49,13 @@ impl Timescales {
         }
     }
 
+    /// A seam has moved a node's unsteered clock, but none of the times that it has served.
+    pub(crate) fn shift(&mut self, grandmaster: usize, by: Span) {
+        self.0[grandmaster]
+            .iter_mut()
+            .for_each(|timescale| timescale.last.0 = timescale.last.0 + by);
+    }
+
     /// The time when its grandmaster's oscillator read `local`.
     pub(crate) fn time(&self, reference: Reference, local: Instant<Local>) -> Instant<Master> {
         let (since, time, rate) = self.0[reference.grandmaster][reference.index].last;

@@ -10,12 +10,12 @@ use std::path::Path;
 use serde::Deserialize;
 use vouchtime_auth::files::{self, FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_auth::{Name, Role, choice};
-use vouchtime_clock::{DelayMechanism, Mode, Policy, Profile, Settings};
+use vouchtime_clock::{DelayMechanism, Mode, Policy, Profile, Settings, TimeSource};
 use vouchtime_wire::{Instant, Leap, Master, Span, Utc, Wall};
 
 pub(crate) use self::limits::Limits;
-use self::model::YEAR;
 pub(crate) use self::model::{ClockModel, JitterShape, LinkModel};
+use self::model::{Latency, YEAR};
 pub(crate) use self::topology::{SourcePlan, Topology};
 use crate::START;
 use crate::attack::Attack;
@@ -123,6 +123,12 @@ pub(crate) struct Overrides {
     session_lifetime: Option<Length<{ 10 * SECOND }, YEAR>>,
     tolerance: Option<Rate<1_000, 500_000>>,
     wander: Option<Wander>,
+    delay_asymmetry: Option<Latency>,
+    ingress_latency: Option<Latency>,
+    egress_latency: Option<Latency>,
+    timestamp_error: Option<Length<1, { SECOND / 100 }>>,
+    cable_delay: Option<Latency>,
+    pulse_width: Option<Length<1, SECOND>>,
 }
 
 impl Overrides {
@@ -149,6 +155,15 @@ impl Overrides {
         for port in &mut s.ports {
             port.allows_unsigned_hops =
                 self.allow_unsigned_hops.unwrap_or(port.allows_unsigned_hops);
+            let own = &mut port.calibration;
+            own.asymmetry = self.delay_asymmetry.map_or(own.asymmetry, |value| value.0);
+            own.ingress_latency = self.ingress_latency.map_or(own.ingress_latency, |value| value.0);
+            own.egress_latency = self.egress_latency.map_or(own.egress_latency, |value| value.0);
+            own.timestamp_error = self.timestamp_error.map(|value| value.0).or(own.timestamp_error);
+        }
+        if let TimeSource::Pulse(pulse) = &mut s.source {
+            pulse.cable_delay = self.cable_delay.map_or(pulse.cable_delay, |value| value.0);
+            pulse.width = self.pulse_width.map_or(pulse.width, |value| value.0);
         }
         s.policy = self.policy.unwrap_or(s.policy);
         s.max_link_delay = self.max_link_delay.map_or(s.max_link_delay, |value| value.0);
@@ -181,7 +196,7 @@ struct NodeEntry {
     /// It has no keys, and speaks plain PTP.
     #[serde(default)]
     plain: bool,
-    /// A grandmaster's: `host`, or the plain grandmaster that it has a link from.
+    /// A grandmaster's: `host`, `pps`, or the plain grandmaster that it has a link from.
     source: Option<Name>,
     /// The node that a slave has a link to, and serves plain PTP.
     plain_port: Option<Name>,

@@ -8,6 +8,7 @@ use vouchtime_wire::Span;
 pub(crate) const YEAR: i64 = 366 * 86_400 * SECOND;
 
 type Short = Length<0, SECOND>;
+pub(super) type Latency = Length<{ -SECOND / 100 }, { SECOND / 100 }>;
 
 /// A number from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -77,14 +78,33 @@ model!(ClockModel {
     /// A reading of the present is off by up to this much either way, as that of a PHC is.
     read_error: Length<0, { SECOND / 1000 }> = Length(Span::ZERO),
     stamps_events_only: bool = false,
-    /// No timestamp is taken of a message whose minorVersionPTP is not 0.
+    /// A message whose minorVersionPTP is not 0 gets no timestamp, and loses 8 bytes as it arrives.
     stamps_version_2_0_only: bool = false,
     /// Bytes 34 to 43 of an event message are overwritten as it leaves.
     overwrites_events: bool = false,
+    /// The node is told of that, as a daemon is. ptp4l is not.
+    knows_of_overwriting: bool = true,
     receive_stamp_loss: Fraction = Fraction(0.0),
     transmit_stamp_loss: Fraction = Fraction(0.0),
     /// A transmit timestamp is handed over up to this late.
     transmit_stamp_delay: Short = Length(Span::ZERO),
+    /// How long after a frame's arrival its timestamp is taken, and how long before its departure.
+    ingress_latency: Latency = Length(Span::ZERO),
+    egress_latency: Latency = Length(Span::ZERO),
+    /// The clock is a PHC: whoever steps it breaks the unsteered time, which is carried across to
+    /// within two read errors.
+    hardware_clock: bool = false,
+    /// Each of the node's own steps falls short by from this to 1.6 times this.
+    step_loss: Short = Length(Span::ZERO),
+    /// The clock does not answer while the node's first link is down.
+    silent_without_link: bool = false,
+    /// How long a `pps` source's pulse takes to reach the pin.
+    pulse_delay: Short = Length(Span::ZERO),
+    /// If it is not zero, the pin reports the pulse's end too, so much later.
+    pulse_width: Short = Length(Span::ZERO),
+    /// The chance that a pulse is not reported, and that there is a stray edge in a second.
+    pulse_loss: Fraction = Fraction(0.0),
+    pulse_strays: Fraction = Fraction(0.0),
     /// What a grandmaster's host says that its clock is wrong by, at least.
     source_error: Short = Length(Span::nanos(100)),
     /// A grandmaster's host makes the scenario's leap second.

@@ -15,6 +15,7 @@ const MAX_NODES: usize = 4096;
 pub(crate) enum SourcePlan {
     Free,
     Host,
+    Pulse,
     /// Over the node's last link.
     Ptp,
 }
@@ -158,6 +159,8 @@ impl Topology {
         }
         self.nodes[index].source = if source.as_str() == "host" {
             SourcePlan::Host
+        } else if source.as_str() == "pps" && self.node(source).is_err() {
+            SourcePlan::Pulse
         } else {
             let link = self.link(&[source.clone(), entry.name.clone()])?;
             self.nodes[index].links.sort_by_key(|own| *own == link);

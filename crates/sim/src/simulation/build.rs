@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_auth::{Bls, Blst, Member, Name, Notary, Role, Roster, Site, Verifier};
 use vouchtime_clock::{
-    Adjustment, Carrier, Credentials, LeapTable, PortSettings, Settings, TimeSource,
+    Adjustment, Carrier, Credentials, LeapTable, PortSettings, PulseSettings, Settings, TimeSource,
 };
 use vouchtime_wire::{ClockIdentity, MacAddr, Span};
 
@@ -58,6 +58,7 @@ impl Simulation {
                 reference: None,
                 has_source: true,
                 is_jammed: false,
+                valid_since: None,
             }
         });
         let hosts: Vec<Host> = hosts.collect();
@@ -131,15 +132,18 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
         (0..plan.links.len()).map(|port| PortSettings::new(mac(index, port))).collect();
     let configured = |role, ports| {
         let mut settings = Settings::new(role, plan.name.clone(), ports);
+        if plan.source == SourcePlan::Pulse {
+            settings.source = TimeSource::Pulse(PulseSettings::default());
+        }
         scenario.file.settings.apply(&mut settings);
         plan.settings.apply(&mut settings);
         settings
     };
     let source = match plan.source {
-        SourcePlan::Free => TimeSource::Free,
-        SourcePlan::Host => TimeSource::Host,
+        SourcePlan::Free | SourcePlan::Pulse => None,
+        SourcePlan::Host => Some(TimeSource::Host),
         SourcePlan::Ptp => {
-            TimeSource::Ptp(configured(Role::Slave, ports.pop().into_iter().collect()).into())
+            Some(TimeSource::Ptp(configured(Role::Slave, ports.pop().into_iter().collect()).into()))
         }
     };
     let plain_port = plan
@@ -154,7 +158,7 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
         .collect();
     let expires = scenario.start() + Span::secs(END_OF_VALIDITY as i64);
     settings.leaps = LeapTable::new(utc.offset, utc.leap.into_iter().collect(), Some(expires));
-    settings.source = source;
+    settings.source = source.unwrap_or(settings.source);
     settings
 }
 

@@ -19,12 +19,14 @@ impl Simulation {
         match fault.action {
             Action::Stop => self.hosts[target].node = None,
             Action::Restart => self.start(target, observer),
-            Action::Step => {
-                self.hosts[target].oscillator.adjust(self.now, Adjustment::Step(fault.by))
-            }
-            Action::Reset => {
-                self.hosts[target].oscillator.adjust(self.now, Adjustment::Step(fault.by));
-                self.tell(target, observer, |node, now| node.handle_clock_jump(now, true));
+            Action::Step | Action::Reset => {
+                let oscillator = &mut self.hosts[target].oscillator;
+                oscillator.adjust(self.now, Adjustment::Step(fault.by));
+                if oscillator.model.hardware_clock() {
+                    self.seam(target, observer);
+                } else if fault.action == Action::Reset {
+                    self.tell(target, observer, |node, now| node.handle_clock_jump(now, true));
+                }
             }
             Action::LoseSource => self.hosts[target].has_source = false,
             Action::RegainSource => self.hosts[target].has_source = true,
@@ -65,18 +67,25 @@ impl Simulation {
     }
 
     fn set_carrier(&mut self, link: usize, carrier: Carrier, observer: &mut dyn Observer) {
-        (self.links[link].carrier, self.links[link].is_cut) = (carrier, carrier == Carrier::Down);
+        let has_changed = (self.links[link].carrier == Carrier::Down) != (carrier == Carrier::Down);
+        self.links[link].carrier = carrier;
+        self.links[link].is_cut = carrier == Carrier::Down;
         for direction in [Direction::Down, Direction::Up] {
             let (node, port) = self.scenario.topology.inlet(link, direction);
             self.attach(node, port, observer);
+            if has_changed && port == 0 && self.hosts[node].oscillator.model.silent_without_link() {
+                self.seam(node, observer);
+            }
         }
     }
 
     /// Tells a node how one of its links stands.
     pub(super) fn attach(&mut self, index: usize, port: usize, observer: &mut dyn Observer) {
         let carrier = self.links[self.scenario.topology.outlet(index, port).0].carrier;
-        let is_hardware = self.hosts[index].oscillator.model.stack_jitter().0 == Span::ZERO;
-        let attachment = Attachment::new(super::build::mac(index, port), carrier, is_hardware);
+        let model = self.hosts[index].oscillator.model;
+        let is_hardware = model.stack_jitter().0 == Span::ZERO;
+        let mut attachment = Attachment::new(super::build::mac(index, port), carrier, is_hardware);
+        attachment.is_version_2_0_only = model.stamps_version_2_0_only();
         self.tell(index, observer, |node, now| node.handle_attachment(now, port, attachment));
     }
 

@@ -2,6 +2,7 @@
 
 mod build;
 mod faults;
+mod hardware;
 mod queue;
 mod second_network;
 mod watch;
@@ -81,6 +82,8 @@ struct Host {
     /// A grandmaster's, if its host keeps the time.
     has_source: bool,
     is_jammed: bool,
+    /// Its driver hands in no earlier timestamp, since its last seam.
+    valid_since: Option<Instant<Local>>,
 }
 
 struct Link {
@@ -122,9 +125,12 @@ impl Simulation {
     pub fn run(mut self, observer: &mut dyn Observer) -> Outcome {
         for node in 0..self.hosts.len() {
             self.start(node, observer);
-            if self.scenario.topology.nodes[node].source == SourcePlan::Host {
-                self.queue.push(Span::ZERO, Happening::Source(node));
-            }
+            let first = match self.scenario.topology.nodes[node].source {
+                SourcePlan::Host => Happening::Source(node),
+                SourcePlan::Pulse => Happening::Pulse(node),
+                SourcePlan::Free | SourcePlan::Ptp => continue,
+            };
+            self.queue.push(Span::ZERO, first);
         }
         self.queue.push(Span::ZERO, Happening::Look);
         while let Some((at, happening)) =
@@ -142,6 +148,8 @@ impl Simulation {
                 Happening::Delivery(node, input) => self.deliver(node, input),
                 Happening::Fault(index) => self.fault(index, observer),
                 Happening::Source(node) => self.keep_source(node, observer),
+                Happening::Pulse(node) => self.pulse(node),
+                Happening::Edge(node) => self.edge(node, observer),
                 Happening::Look => self.look(observer),
             }
         }
@@ -226,6 +234,7 @@ impl Simulation {
         };
         let began = time::Instant::now();
         match input {
+            Input::Frame { received: Some(stamp), .. } if Some(stamp.local) < host.valid_since => {}
             Input::Frame { port, frame, received } => {
                 node.handle_frame(now, port, &frame, received)
             }
@@ -289,15 +298,17 @@ impl Simulation {
         let events: Vec<Event> = std::iter::from_fn(|| node.poll_event()).collect();
         let datagrams: Vec<Datagram> = std::iter::from_fn(|| node.poll_datagram()).collect();
         datagrams.into_iter().for_each(|datagram| self.send_datagram(index, datagram));
+        let mut has_stepped = false;
         for event in events {
             let host = &mut self.hosts[index];
             observer.event(self.now, &host.settings.name, &event);
             match event {
-                Event::Adjust(adjustment) => {
-                    self.recorder.outcome.steps +=
-                        u64::from(matches!(adjustment, Adjustment::Step(_)));
-                    host.oscillator.adjust(self.now, adjustment);
+                Event::Adjust(Adjustment::Step(by)) => {
+                    self.recorder.outcome.steps += 1;
+                    host.oscillator.step(self.now, by);
+                    has_stepped = true;
                 }
+                Event::Adjust(adjustment) => host.oscillator.adjust(self.now, adjustment),
                 Event::Rejected { rejection, .. } | Event::RejectedDatagram(rejection) => {
                     self.recorder.rejected(self.now, &host.settings.name, &rejection)
                 }
@@ -306,6 +317,9 @@ impl Simulation {
                 }
                 _ => {}
             }
+        }
+        if has_stepped && model.hardware_clock() {
+            self.seam(index, observer);
         }
     }
 
@@ -329,13 +343,21 @@ impl Simulation {
         token: Option<Token>,
         observer: &mut dyn Observer,
     ) {
-        let lateness =
-            nic::transmit(&self.hosts[from.node].oscillator.model, &mut frame, &mut self.rng);
+        let oscillator = &mut self.hosts[from.node].oscillator;
+        let model = oscillator.model;
+        let sent =
+            token.as_ref().map(|_| oscillator.timestamp(self.now - model.egress_latency().0));
+        let written = sent.map(|sent| sent.local).filter(|_| model.overwrites_events());
+        let lateness = nic::transmit(&model, &mut frame, written, &mut self.rng);
         if from.node == self.first(Role::Slave) {
             observer.frame(self.scenario.start() + self.now, &frame);
         }
-        if let Some(token) = token.filter(|_| self.hosts[from.node].life == from.number) {
-            let sent = self.hosts[from.node].oscillator.timestamp(self.now);
+        if let Some((mut token, sent)) =
+            token.zip(sent).filter(|_| self.hosts[from.node].life == from.number)
+        {
+            if let Some(written) = written.filter(|_| model.knows_of_overwriting()) {
+                token.overwritten_with(written.since_epoch());
+            }
             match (lateness, Input::Timestamp(token, sent)) {
                 (Some(Span::ZERO), input) => self.deliver(from.node, input),
                 (Some(late), input) => {
@@ -366,7 +388,7 @@ impl Simulation {
         link: usize,
         direction: Direction,
         tap: usize,
-        frame: Vec<u8>,
+        mut frame: Vec<u8>,
         observer: &mut dyn Observer,
     ) {
         let Some(&(index, place)) = self.links[link].taps.get(tap) else {
@@ -375,8 +397,8 @@ impl Simulation {
                 observer.frame(self.scenario.start() + self.now, &frame);
             }
             let oscillator = &mut self.hosts[node].oscillator;
-            let received = nic::stamps_arrival(&oscillator.model, &frame, &mut self.rng)
-                .then(|| oscillator.timestamp(self.now));
+            let received = nic::receive(&oscillator.model, &mut frame, &mut self.rng)
+                .then(|| oscillator.timestamp(self.now + oscillator.model.ingress_latency().0));
             return self.deliver(node, Input::Frame { port, frame, received });
         };
         let (links, tap) = &mut self.taps[index];

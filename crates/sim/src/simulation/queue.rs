@@ -27,6 +27,10 @@ pub(super) enum Happening {
     Fault(usize),
     /// This grandmaster's host hears from its source.
     Source(usize),
+    /// A second begins, and with it this grandmaster's pulse.
+    Pulse(usize),
+    /// An edge reaches this grandmaster's pin.
+    Edge(usize),
     /// The slaves' clocks are compared with the truth.
     Look,
 }

@@ -1,10 +1,12 @@
 //! The state machines in virtual time, where assertions can be exact.
 #![allow(clippy::unwrap_used)]
 
+mod calibration;
 mod catalogue;
 mod election;
 mod field;
 mod flight;
+mod hardware;
 mod harness;
 mod keys;
 mod lanes;
@@ -12,6 +14,7 @@ mod modes;
 mod policy;
 mod probe;
 mod profiles;
+mod pulses;
 mod replay;
 mod scenarios;
 mod sources;
