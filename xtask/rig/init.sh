@@ -36,7 +36,7 @@ start() {
     log=$1
     shift
     on "${log%.*}" /tools/unshare -pfm --mount-proc \
-        sh -c 'mount -t tmpfs lock /run/lock; "$@"; echo "EXITED $?"' - "$@" 2>&1 | stamp >> "/log/$log" &
+        sh -c 'mount -t tmpfs lock /run/lock; "$@"; echo "EXITED $?"; sleep 60' - "$@" 2>&1 | stamp >> "/log/$log" &
 }
 # act COMMAND...: does something to a daemon's host, and logs when.
 act() { echo "$*" | stamp >> /log/acts; "$@" >> /log/output 2>&1; }

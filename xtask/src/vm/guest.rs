@@ -140,20 +140,21 @@ fn auto_gives_way(site: &Site) -> Result<()> {
 fn the_phc_is_found_configured_and_adjusted(site: &Site) -> Result<()> {
     let mut slave = site.daemon("pmu1", "eth0", "")?;
     let index = slave.line_with(r#""timestamps":"hardware""#)?["phc"].as_u64().context("no PHC")?;
-    // The emulated clock stands still, and the emulated NIC stamps nothing.
+    // The emulated NIC stamps nothing.
     slave.line_with("so it falls back to software timestamps")?;
     slave.line_with(r#""timestamps":"software""#)?;
     drop(slave);
 
     let mut phc = Phc::open(index.try_into()?, true)?;
-    let before = phc.read()?;
+    // QEMU's clock jumps when its frequency is set.
     phc.set_frequency(-12.5e-6)?;
+    let before = phc.read()?;
     phc.step(Span::millis(-1_500))?;
     let (moved, frequency) = (phc.read()?.time - before.time, phc.frequency()?);
     ensure!((frequency + 12.5e-6).abs() < 1e-10, "the PHC's frequency is {frequency}");
     ensure!((moved + Span::millis(1_500)).abs() < Span::millis(200), "the PHC moved by {moved}");
     println!(
-        "guest: the PHC is found, configured, stepped and slewed; as it does not run, the port falls back"
+        "guest: the PHC is found, configured, stepped and slewed; as it stamps nothing, the port falls back"
     );
     Ok(())
 }

@@ -15,6 +15,8 @@ const OURS: [&str; 4] =
 const TOOLS: [&str; 7] = ["ptp4l", "phc_ctl", "phc2sys", "ip", "ethtool", "setpriv", "unshare"];
 const LOADED_AT_BOOT: [&str; 5] = ["bridge", "bonding", "8021q", "veth", "broadcom"];
 const LEAP_TABLE: &str = "/usr/share/zoneinfo/leap-seconds.list";
+/// TAI has been 37 s ahead since 2017. The host's own table may have expired.
+const LEAPS: &str = "#@ 9000000000\n3692217600 37\n";
 
 /// A folder that becomes the initramfs.
 struct Image<'a> {
@@ -42,7 +44,7 @@ pub(super) fn build(tree: &Tree, programs: &Path, to: &Path) -> Result<()> {
     OURS.iter().try_for_each(|name| image.add_program(name, &programs.join(name)))?;
     image.add_program("xtask", &std::env::current_exe()?)?;
     image.put("bin/busybox", &fs::read(tree.tool("busybox")?)?)?;
-    image.put(LEAP_TABLE, &fs::read(LEAP_TABLE).context("the rig needs tzdata")?)?;
+    image.put(LEAP_TABLE, LEAPS.as_bytes())?;
     image.put("etc/passwd", b"root:x:0:0::/:/bin/sh\n")?;
     image.put("init", &fs::read(root().join("xtask/rig/init.sh"))?)?;
 
@@ -80,7 +82,8 @@ impl Image<'_> {
         output_of(Command::new("strip").arg(self.put(&format!("tools/{name}"), &bytes)?))?;
         let listing = output_of(self.tree.with_libraries(Command::new("ldd")).arg(from))?;
         for library in listing.split_whitespace().filter(|word| word.starts_with('/')) {
-            let place = Path::new(library).strip_prefix(self.tree.root()).unwrap_or(library.as_ref());
+            let place =
+                Path::new(library).strip_prefix(self.tree.root()).unwrap_or(library.as_ref());
             self.put(&place.to_string_lossy(), &fs::read(library)?)?;
         }
         Ok(())
@@ -101,7 +104,8 @@ impl Image<'_> {
     }
 
     fn add_dependencies(&mut self, module: &[u8]) -> Result<()> {
-        let listed = module.split(|byte| *byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+        let listed =
+            module.split(|byte| *byte == 0).find_map(|text| text.strip_prefix(b"depends="));
         let names = String::from_utf8_lossy(listed.unwrap_or_default());
         names.split_terminator(',').try_for_each(|name| self.add_kernel_module(name))
     }

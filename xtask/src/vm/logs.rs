@@ -48,7 +48,11 @@ impl Logs {
     }
 
     /// A daemon's lines of one kind.
-    pub(super) fn events<'a>(&'a self, log: &str, event: &'a str) -> impl DoubleEndedIterator<Item = &'a Entry> + use<'a> {
+    pub(super) fn events<'a>(
+        &'a self,
+        log: &str,
+        event: &'a str,
+    ) -> impl DoubleEndedIterator<Item = &'a Entry> + use<'a> {
         self.lines(log).iter().filter(move |entry| entry.json["event"] == event)
     }
 
@@ -68,5 +72,8 @@ fn entries(path: &Path) -> Result<Vec<Entry>> {
         })
     };
     let text = fs::read_to_string(path)?;
-    text.lines().map(entry).collect::<Option<_>>().with_context(|| format!("{} is damaged", path.display()))
+    text.lines()
+        .map(entry)
+        .collect::<Option<_>>()
+        .with_context(|| format!("{} is damaged", path.display()))
 }

@@ -35,7 +35,8 @@ pub(super) struct Machine {
 impl Machine {
     /// With our programs from the folder `programs`.
     pub(super) fn boot(tree: Tree, programs: &Path) -> Result<Self> {
-        let machine = Self { kernel: tree.find("boot/vmlinuz*")?, tree, files: tempfile::tempdir()? };
+        let machine =
+            Self { kernel: tree.find("boot/vmlinuz*")?, tree, files: tempfile::tempdir()? };
         image::build(&machine.tree, programs, &machine.file("initramfs"))?;
         let console = machine.file("console");
         let mut qemu = machine.qemu(&console)?;
@@ -45,7 +46,10 @@ impl Machine {
         wait(&mut qemu, || said().contains("guest: ready"))?;
         ensure!(said().contains("guest: ready"), "the machine did not boot:\n{}", said());
         let saved = machine.file("saved");
-        let orders = format!("migrate_set_parameter max-bandwidth 10G\nmigrate file:{}\nquit\n", saved.display());
+        let orders = format!(
+            "migrate_set_parameter max-bandwidth 10G\nmigrate file:{}\nquit\n",
+            saved.display()
+        );
         qemu.stdin.take().context("QEMU has no monitor")?.write_all(orders.as_bytes())?;
         wait(&mut qemu, || false)?;
         Ok(machine)
@@ -60,7 +64,10 @@ impl Machine {
         // Restoring the machine loses what its serial port has taken in by then.
         fs::write(logs.join("scenario"), format!("{}{script}\n#END\n\n", "\n".repeat(32)))?;
         let mut qemu = self.qemu(&logs.join("console"))?;
-        qemu.args("-serial file:logs.tgz -chardev file,id=in,path=/dev/null,input-path=scenario".split(' '));
+        qemu.args(
+            "-serial file:logs.tgz -chardev file,id=in,path=/dev/null,input-path=scenario"
+                .split(' '),
+        );
         qemu.args(["-serial", "chardev:in", "-incoming"]);
         qemu.arg(format!("file:{}", self.file("saved").display()));
         wait(&mut qemu.current_dir(logs).stdin(Stdio::null()).spawn()?, || false)?;
@@ -74,7 +81,8 @@ impl Machine {
     }
 
     fn qemu(&self, console: &Path) -> Result<Command> {
-        let mut qemu = self.tree.with_libraries(lab::command(self.tree.tool("qemu-system-x86_64")?));
+        let mut qemu =
+            self.tree.with_libraries(lab::command(self.tree.tool("qemu-system-x86_64")?));
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(self.tree.root().join(firmware));
         }

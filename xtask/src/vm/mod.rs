@@ -72,7 +72,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         }
     };
     thread::scope(|scope| {
-        (0..thread::available_parallelism().map_or(1, usize::from)).for_each(|_| drop(scope.spawn(work)));
+        (0..thread::available_parallelism().map_or(1, usize::from))
+            .for_each(|_| drop(scope.spawn(work)));
     });
     let failed = failed.into_inner()?;
     ensure!(failed.is_empty(), "{} of {} failed: {}", failed.len(), chosen.len(), failed.join(" "));
@@ -110,6 +111,10 @@ fn passes(scenario: &Scenario, title: &str, machine: Option<&Machine>, logs: &Pa
     report.extend(verdict.figures.iter().map(|figure| format!("  {figure}\n")));
     report.extend(verdict.faults.iter().map(|fault| format!("  FAULT: {fault}\n")));
     let outcome = if verdict.faults.is_empty() { "passed" } else { "FAILED" };
-    println!("{report}  {outcome} in {} s; logs in {}", started.elapsed().as_secs(), logs.display());
+    println!(
+        "{report}  {outcome} in {} s; logs in {}",
+        started.elapsed().as_secs(),
+        logs.display()
+    );
     verdict.faults.is_empty()
 }

@@ -28,7 +28,8 @@ impl Tree {
         let (tree, staging) = (cache.join("tree"), cache.join("unpacking"));
         if !tree.exists() {
             let apt = tempfile::tempdir_in(cache)?;
-            let debs = download(apt.path()).context("the rig needs Debian 12 on x86-64, with apt")?;
+            let debs =
+                download(apt.path()).context("the rig needs Debian 12 on x86-64, with apt")?;
             for deb in debs {
                 output_of(Command::new("dpkg-deb").arg("-x").arg(deb).arg(&staging))?;
             }
@@ -44,7 +45,12 @@ impl Tree {
     /// The file or folder whose path ends in this pattern of `find`'s.
     pub(super) fn find(&self, pattern: &str) -> Result<PathBuf> {
         let mut find = Command::new("find");
-        let found = output_of(find.arg(&self.0).args(["-path", &format!("*/{pattern}"), "-print", "-quit"]))?;
+        let found = output_of(find.arg(&self.0).args([
+            "-path",
+            &format!("*/{pattern}"),
+            "-print",
+            "-quit",
+        ]))?;
         found.lines().next().map(PathBuf::from).with_context(|| format!("there is no {pattern}"))
     }
 
@@ -83,9 +89,12 @@ fn download(folder: &Path) -> Result<Vec<PathBuf>> {
         fs::create_dir_all(made)?;
     }
     let format = "$(RELEASE) $(REPO_URI)";
-    let targets = output_of(
-        Command::new("apt-get").args(["indextargets", "--no-release-info", "--format", format]),
-    )?;
+    let targets = output_of(Command::new("apt-get").args([
+        "indextargets",
+        "--no-release-info",
+        "--format",
+        format,
+    ]))?;
     let mirror = targets.lines().find_map(|line| line.strip_prefix("bookworm "));
     let mirror = mirror.context("apt has no source for bookworm")?;
     // The backports have Linux 6.12, and a QEMU that can save a machine to a file.
@@ -103,7 +112,10 @@ fn download(folder: &Path) -> Result<Vec<PathBuf>> {
         ] {
             command.arg(format!("-oDir::{name}={}", folder.join(path).display()));
         }
-        command.args(["-oDebug::NoLocking=1", "-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false"]);
+        command.args([
+            "-oDebug::NoLocking=1",
+            "-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false",
+        ]);
         output_of(command.args(arguments).current_dir(&archives))
     };
     let kernel_parts = |package: &str| -> Result<Vec<String>> {
@@ -113,7 +125,8 @@ fn download(folder: &Path) -> Result<Vec<PathBuf>> {
     };
     apt("apt-get", &["update"])?;
     // This also brings the libraries that the host lacks.
-    let install = "install -t bookworm-backports --download-only --reinstall -y --no-install-recommends";
+    let install =
+        "install -t bookworm-backports --download-only --reinstall -y --no-install-recommends";
     apt("apt-get", &Vec::from_iter(install.split(' ').chain(PACKAGES)))?;
     let headers = kernel_parts("linux-headers-amd64/bookworm-backports")?;
     let headers = headers.first().context("apt knows no kernel headers")?;

@@ -57,6 +57,9 @@ pub(super) enum Check {
     /// Every bound that `node` states holds, for its `clock` and for the Syncs that come in at
     /// `port`, against the time in the Follow_Ups that leave the port `served`.
     Bounds { node: &'static str, clock: &'static str, port: &'static str, served: &'static str },
+    /// The same for only the samples of a slave at p1 that steers nothing, of a grandmaster at p0.
+    /// Its other bounds are for its estimate, which no clock shows.
+    SampleBounds,
     /// All through the run, the time in the Follow_Ups that leave `port` is within `limit` of `reference`.
     Serves { port: &'static str, reference: &'static str, limit: i64 },
     /// From the first window to the end, `clock` stays within `limit` of `reference`.
@@ -70,7 +73,7 @@ pub(super) enum Check {
     RareReads(&'static [&'static str]),
     /// A pulse leaves `port` in each second of every window, none in `silent`, and every one is
     /// within `limit` of a second of the time that leaves `served`.
-    Pulses { port: &'static str, served: &'static str, limit: i64, silent: Window },
+    Pulses { port: &'static str, served: &'static str, limit: i64, silent: &'static [Window] },
     /// A log has a line with this text.
     Says(&'static str, &'static str),
     /// It has none.
@@ -113,7 +116,8 @@ impl Scenario {
     pub(super) fn upset_by(mut self, events: &[String]) -> Self {
         const SPACING: usize = 35;
         let times = (1..).map(|count| count * SPACING);
-        self.script.extend(times.clone().zip(events).map(|(at, event)| format!("\nat {at}; {event}")));
+        self.script
+            .extend(times.clone().zip(events).map(|(at, event)| format!("\nat {at}; {event}")));
         let ends = times.take(events.len() + 1).map(|end| end as f64);
         self.steady(ends.map(|end| end - 7.0..=end - 0.5))
     }

@@ -16,8 +16,8 @@ ip_on switch link add br0 up type bridge; for p in p1 p3 p5; do ip_on switch lin
 const DIRECT: i64 = 100;
 /// How far a time may be off that has passed a Linux bridge or has software timestamps.
 const SOFTWARE: i64 = 100_000;
-/// What the loss of a link may raise. A probe and its answer may be on the way just then.
-const LINK_ALARMS: [&str; 3] = ["port-down", "holdover", "probe-unanswered"];
+/// What the loss of a link raises. Probes go on until the last Announce has timed out.
+const LINK_ALARMS: [&str; 4] = ["port-down", "holdover", "no-time", "probe-unanswered"];
 
 pub(super) fn all(nic: Nic) -> Vec<Scenario> {
     [ordinary, with_ptp4l, links, steps, timestamps, calibration, pulses, host]
@@ -61,7 +61,7 @@ fn ordinary(nic: Nic) -> Vec<Scenario> {
             format!("{PAIR}; gm -i p0; slave -i p1 --set clock.steer=none"),
         )
         .check(Offsets(nic.carrying_error()))
-        .check(Bounds { node: "slave", clock: "system", port: "p1", served: "p0" }),
+        .check(SampleBounds),
         new("tc", "a signed transparent clock with two PHCs", format!("{CHAIN}; phc_slave -i p3"))
             .signed("p3")
             .check(RareReads(&["p1", "p2"])),
@@ -231,15 +231,14 @@ fn links(nic: Nic) -> Vec<Scenario> {
         )
         .plain_with_system()
         .check(Holds { clock: "system", reference: "p0", limit: nic.carrying_error().max(5_000) }),
-        new("link-gm", "the same for a grandmaster", pair, ("gm", "p0")).signed("p1").passing(&["no-time"]),
+        new("link-gm", "the same for a grandmaster", pair, ("gm", "p0")).signed("p1"),
         new(
             "link-tc",
             "the same for a transparent clock's first port",
             format!("{CHAIN}; phc_slave -i p3"),
             ("tc", "p1"),
         )
-        .signed("p3")
-        .passing(&["no-time"]),
+        .signed("p3"),
         Scenario::new(
             "bond",
             "a slave on a bond, whose active port loses its cable",
@@ -254,7 +253,7 @@ fn links(nic: Nic) -> Vec<Scenario> {
         .passing(&LINK_ALARMS)
         .standing("port-down")
         .agree("p3", "system", nic.carrying_error())
-        .check(NeverSays("slave", "software")),
+        .check(NeverSays("slave", r#""timestamps":"software""#)),
     ]
 }
 
@@ -265,12 +264,13 @@ fn steps(nic: Nic) -> Vec<Scenario> {
         Scenario::new(name, about, nic, &script)
             .upset_by(&events)
             .passing(&["clock-jumped"])
-            .says(host, "Another program has stepped /dev/ptp")
-            .says(host, "Another program has changed the frequency of /dev/ptp")
+            .says(host, "Something else has stepped /dev/ptp")
+            .says(host, "Something else has changed the frequency of /dev/ptp")
     };
     let pair = format!("{PAIR}; gm -i p0; phc_slave -i p1");
     vec![
-        new("step", "phc_ctl steps and slews a signed slave's PHC", pair.clone(), ("slave", "p1")).signed("p1"),
+        new("step", "phc_ctl steps and slews a signed slave's PHC", pair.clone(), ("slave", "p1"))
+            .signed("p1"),
         new(
             "step-system",
             "the same for a plain slave that steers the system clock too",
@@ -278,7 +278,11 @@ fn steps(nic: Nic) -> Vec<Scenario> {
             ("slave", "p1"),
         )
         .plain_with_system()
-        .check(Holds { clock: "system", reference: "p0", limit: nic.carrying_error().max(5_000) }),
+        .check(Holds {
+            clock: "system",
+            reference: "p0",
+            limit: nic.carrying_error().max(5_000),
+        }),
         new("step-gm", "the same for a grandmaster", pair, ("gm", "p0")).signed("p1"),
         new(
             "step-tc",
@@ -300,12 +304,22 @@ fn timestamps(nic: Nic) -> Vec<Scenario> {
             .passing(&["no-timestamps", "no-peer-delay", "no-time", "holdover"])
             .says("slave", why)
             .check(Offsets(SOFTWARE))
-            .check(Bounds { node: "slave", clock: "system", port: "p1", served: "p0" })
+            .check(SampleBounds)
     };
     vec![
-        new("rx-missing", "a slave's NIC takes no receive timestamps", "rx_missing", "gives no receive timestamps"),
+        new(
+            "rx-missing",
+            "a slave's NIC takes no receive timestamps",
+            "rx_missing",
+            "gives no receive timestamps",
+        ),
         new("rx-foreign", "they are from another clock", "rx_foreign", "are not from /dev/ptp"),
-        new("tx-missing", "it takes no transmit timestamps", "tx_missing", "gives no transmit timestamps"),
+        new(
+            "tx-missing",
+            "it takes no transmit timestamps",
+            "tx_missing",
+            "gives no transmit timestamps",
+        ),
         Scenario::new(
             "software",
             "software timestamps are asked for, and another program has left the hardware's on",
@@ -362,21 +376,24 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
     let source = |name, about| Scenario::new(name, about, nic, &source).without_system();
     let output = Scenario::new(
         "pps-output",
-        "a slave puts out a pulse a second, until its grandmaster falls silent",
+        "a slave puts out a pulse a second, but not while its grandmaster is silent, nor once it is killed",
         nic,
         &output,
     )
     .without_system();
     let faults = "the receiver's pulses stop and return, and then stray ones come between them";
-    let (steady, upset) = (source("pps", "a grandmaster's source is a GNSS receiver's pulse"), source("pps-faults", faults));
+    let (steady, upset) = (
+        source("pps", "a grandmaster's source is a GNSS receiver's pulse"),
+        source("pps-faults", faults),
+    );
     if nic == Nic::Pi5 {
-        let refused = |scenario: Scenario, host, alarm| {
-            scenario.steady([50.0..=55.0]).standing(alarm).says(host, "has no pin")
+        let refused = |scenario: Scenario, host| {
+            scenario.steady([50.0..=55.0]).standing("no-pulse").says(host, "has no pin")
         };
         return vec![
-            refused(steady, "gm", "source-lost").passing(&["no-time"]),
-            refused(upset, "gm", "source-lost").passing(&["no-time"]),
-            refused(output, "slave", "no-pulse"),
+            refused(steady, "gm").standing("source-lost").passing(&["no-time"]),
+            refused(upset, "gm").standing("source-lost").passing(&["no-time"]),
+            refused(output, "slave"),
         ];
     }
     let from_pulses = |scenario: Scenario| {
@@ -386,7 +403,9 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
             .check(Bounds { node: "slave", clock: "p1", port: "p1", served: "p0" })
             .says("gm", r#""clock_class":6,"#)
     };
-    let silence = "act pkill -STOP -f vouchtime-grandmaster; sleep 15; act pkill -CONT -f vouchtime-grandmaster";
+    let silence = "act killall -KILL vouchtime-grandmaster; sleep 15; gm -i p0";
+    let kill = "for p in $(pidof vouchtime-slave); do
+        grep -q slave /proc/$p/comm && act kill -KILL $p; done; at 76";
     vec![
         from_pulses(steady).check(RareReads(&["p0"])).check(NeverSays("gm", r#""clock_class":7,"#)),
         from_pulses(upset)
@@ -398,9 +417,15 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
             .passing(&["source-lost", "clock-jumped"])
             .says("gm", "source-lost"),
         output
-            .upset_by(&[silence.into()])
+            .upset_by(&[silence.into(), kill.into()])
+            .steady([28.0..=34.5, 63.0..=69.5])
             .passing(&["holdover", "probe-unanswered", "no-pulse", "no-time"])
-            .check(Pulses { port: "p1", served: "p0", limit: 5_000, silent: 44.0..=50.0 }),
+            .check(Pulses {
+                port: "p1",
+                served: "p0",
+                limit: 5_000,
+                silent: &[44.0..=50.0, 71.5..=76.0],
+            }),
     ]
 }
 
@@ -409,7 +434,9 @@ fn host(nic: Nic) -> Vec<Scenario> {
     let doctor = new(
         "doctor",
         "vouchtime doctor",
-        &format!("{PAIR}; start gm.doctor vouchtime doctor --config /tmp/site/gm/node.toml -i p0; at 3"),
+        &format!(
+            "{PAIR}; start gm.doctor vouchtime doctor --config /tmp/site/gm/node.toml -i p0; at 3"
+        ),
     )
     .says("gm.doctor", "has hardware timestamps")
     .says("gm.doctor", "EXITED 0");
@@ -423,7 +450,7 @@ fn host(nic: Nic) -> Vec<Scenario> {
         )
         .passing(&["roster-refused"])
         .says("gm", r#""timestamps":"hardware""#)
-        .says("gm", "Permission denied"),
+        .says("gm", "may not read"),
         new(
             "kernel",
             "the system clock through a leap second, an 802.1Q device, and Intel's driver on QEMU's NIC",

@@ -16,7 +16,8 @@ impl Curve {
     /// The line through the readings `first` and `first + 1`, at `moment`.
     fn line(&self, first: usize, moment: i64) -> Option<i64> {
         let (&(start, from), &(end, to)) = (self.0.get(first)?, self.0.get(first + 1)?);
-        let gained = i128::from(to - from) * i128::from(moment - start) / i128::from((end - start).max(1));
+        let gained =
+            i128::from(to - from) * i128::from(moment - start) / i128::from((end - start).max(1));
         Some(from.saturating_add(gained as i64))
     }
 
@@ -74,7 +75,11 @@ impl Truth {
         self.0.get(&(note as u8, clock.into())).unwrap_or(&NONE)
     }
 
-    pub(super) fn moments(&self, note: Note, clock: &str) -> impl DoubleEndedIterator<Item = i64> + use<'_> {
+    pub(super) fn moments(
+        &self,
+        note: Note,
+        clock: &str,
+    ) -> impl DoubleEndedIterator<Item = i64> + use<'_> {
         self.of(note, clock).0.iter().map(|(moment, _)| *moment)
     }
 }
