@@ -262,8 +262,8 @@ fn hardware_clock(found: &mut Findings, host: &Host, node: Option<&Node>, port: 
     if pulse_source.as_ref() == Some(name) && !host.is_clock_kept {
         found.note(
             "pulse",
-            "No time daemon says that it keeps the system clock, which names the second of each pulse.",
-            "Run chronyd with `rtcsync`, from NTP or from the receiver's serial port.",
+            "No time daemon says that it keeps the system clock, which names the second of each pulse. Until one does, the class is 248.",
+            "Run chronyd with `rtcsync`, from NTP or from the receiver's serial port. If something else keeps it, set grandmaster.pps.trust-system-clock.",
         );
     }
 }
@@ -370,6 +370,18 @@ mod tests {
         assert_eq!(on("Raspberry Pi Compute Module 5 Rev 1.0", (6, 12)), [Level::Note]);
         assert_eq!(on("Raspberry Pi 3 Model B Rev 1.2", (6, 1)), [Level::Note]);
         assert_eq!(on("Pine64 RockPro64", (6, 1)), []);
+    }
+
+    #[test]
+    fn a_phys_quirks_follow_its_driver_on_any_board() {
+        let with = |driver| {
+            let port = Port { exists: true, phc: Some((0, true)), driver, ..Port::default() };
+            levels(&Host { ports: vec![port], ..Host::default() }, "phy")
+        };
+        assert_eq!(
+            (with(Driver::BroadcomPhy), with(Driver::Other)),
+            (vec![Level::Note; 2], vec![])
+        );
     }
 
     #[test]

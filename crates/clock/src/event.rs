@@ -233,7 +233,7 @@ pub enum Notice {
     NoAddress(Name),
     /// Something other than this slave has moved its clock.
     ClockJumped,
-    /// A grandmaster's pulses are too far from its host's seconds to be named by them.
+    /// A grandmaster's host cannot name its pulses: its clock is too far from them, or is not kept.
     PulseUnnamed,
     /// An event message came without a timestamp, and was skipped.
     NoTimestamp {

@@ -123,8 +123,9 @@ impl Node {
     }
 
     /// Takes an edge on the pin of a grandmaster's [`TimeSource::Pulse`]. Give them in order.
-    pub fn handle_pulse(&mut self, now: Reading, edge: Reading) {
-        self.main.at(now).handle_pulse(edge);
+    /// `is_host_kept` says that something keeps the host's clock right, so that it can name seconds.
+    pub fn handle_pulse(&mut self, now: Reading, edge: Reading, is_host_kept: bool) {
+        self.main.at(now).handle_pulse(edge, is_host_kept);
     }
 
     /// Takes a newer roster of the same site, or another of this node's keys, with no gap in

@@ -1,6 +1,6 @@
 //! What a daemon still needs once it has started. It gives up all else.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use vouchtime_auth::Role;
@@ -121,6 +121,10 @@ pub(crate) fn confine(config: &Config) -> Result<Line> {
     }
     let is_insisted = config.file.clock.steer == Steer::Chrony;
     needs.reached.extend(chrony_socket.filter(|socket| is_insisted || folder_of(socket).exists()));
+    // A key may lie in `/`. Then only the file can be allowed, since that folder has the disks.
+    let has_devices =
+        |path: &PathBuf| path.canonicalize().is_ok_and(|path| Path::new("/dev").starts_with(path));
+    needs.readable.retain(|path| !has_devices(path));
     needs.capabilities = capabilities;
 
     let kept = sandbox::enter(&needs).context("cannot give up privileges")?;

@@ -12,7 +12,7 @@ use vouchtime_clock::Node;
 use vouchtime_linux::{Clock, Driver, HardwareStamping, Link, Stamping, Transport, process};
 use vouchtime_wire::{ClockIdentity, Instant, MacAddr, Span, Wall};
 
-use crate::config::{Config, PulsePlan, PulseUse, Steer};
+use crate::config::{Config, PulsePlan, Steer};
 use crate::driver::{Oversight, host_date};
 use crate::evidence::Evidence;
 use crate::port::Plan;
@@ -76,11 +76,6 @@ pub(crate) fn prepare(
     }
     warnings.extend(ports.iter().filter_map(left_stamping));
     let pulse = config.pulse_plan()?;
-    if pulse.is_some_and(|pulse| matches!(pulse.purpose, PulseUse::Source { .. }))
-        && !vouchtime_linux::is_system_clock_kept()
-    {
-        warnings.push("no time daemon says that it keeps the system clock, which names the second of each pulse: if it is wrong by more than 0.4 s, the time served can be wrong by whole seconds".into());
-    }
     let simulated = &config.file.clock.simulated;
     let mut clock = match asked {
         Steer::Virtual => Clock::new_virtual(simulated.offset.0, simulated.drift.0),

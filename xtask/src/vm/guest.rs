@@ -7,7 +7,9 @@ use std::{fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
 use nix::time::{ClockId, clock_gettime};
-use vouchtime_linux::{Clock, Cross, HardwareClock, HostReading, Phc, Reach, lab, set_tai_offset};
+use vouchtime_linux::{
+    Clock, Cross, HardwareClock, HostReading, Phc, Reach, is_system_clock_kept, lab, set_tai_offset,
+};
 use vouchtime_wire::{Span, Utc};
 
 use super::{MARK, PASSED};
@@ -91,6 +93,7 @@ fn a_slave_steers_the_system_clock_through_a_leap(site: &Site) -> Result<()> {
     ensure!((step - ahead as f64).abs() < 1.0, "the step is {step} s, and should be {ahead} s");
     slave.median_of("offset_ns")?;
     let status = timex("status:")?;
+    ensure!(is_system_clock_kept(), "the clock is not marked as synchronised");
     ensure!(
         status & (STA_INS | STA_UNSYNC) == STA_INS && tai_offset()? == 37,
         "the status is {status:#x}"
@@ -116,7 +119,7 @@ fn a_slave_steers_the_system_clock_through_a_leap(site: &Site) -> Result<()> {
     );
     let ppm = frequency_ppm()?;
     ensure!((ppm - 80.0).abs() < 25.0, "the frequency is {ppm} ppm, and should be 80");
-    ensure!(timex("status:")? & STA_UNSYNC != 0, "the clock is still marked as synchronised");
+    ensure!(!is_system_clock_kept(), "the clock is still marked as synchronised");
     println!(
         "guest: the kernel made the leap, with no step or alarm; slewed to {ppm:.1} ppm for 80; offset {offset} ns"
     );

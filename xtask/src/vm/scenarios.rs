@@ -366,10 +366,20 @@ fn calibration(nic: Nic) -> Vec<Scenario> {
 }
 
 fn pulses(nic: Nic) -> Vec<Scenario> {
-    let source = format!(
-        "rig pulse_ns 400; {PAIR}; gm -i p0 --set grandmaster.source=pps --set grandmaster.pps.cable-delay=400ns
-        phc_slave -i p1"
+    let source = |keys| {
+        format!(
+            "rig pulse_ns 400; {PAIR}; G='--set grandmaster'
+            gm -i p0 $G.source=pps $G.pps.cable-delay=400ns {keys}; phc_slave -i p1"
+        )
+    };
+    let unkept = Scenario::new(
+        "pps-unkept",
+        "the same, where nothing vouches for the system clock that names the seconds",
+        nic,
+        &source(""),
     );
+    // The guest's system clock is right, though no time daemon says so.
+    let source = source("$G.pps.trust-system-clock=true");
     let output = format!(
         "{PAIR}; gm -i p0; phc_slave -i p1 --set pps-output.enabled=true --set pps-output.limit=5us"
     );
@@ -393,6 +403,7 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
         return vec![
             refused(steady, "gm").standing("source-lost").passing(&["no-time"]),
             refused(upset, "gm").standing("source-lost").passing(&["no-time"]),
+            refused(unkept.without_system(), "gm").standing("source-lost").passing(&["no-time"]),
             refused(output, "slave"),
         ];
     }
@@ -408,6 +419,13 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
         grep -q slave /proc/$p/comm && act kill -KILL $p; done; at 76";
     vec![
         from_pulses(steady).check(RareReads(&["p0"])).check(NeverSays("gm", r#""clock_class":7,"#)),
+        unkept
+            .without_system()
+            .standing("pulse-unnamed")
+            .standing("source-lost")
+            .agree("p1", "gnss", DIRECT)
+            .says("gm", "pulse-unnamed")
+            .check(NeverSays("gm", r#""clock_class":6,"#)),
         from_pulses(upset)
             .upset_by(&[
                 "act rig pulses 0; sleep 6; act rig pulses 1".into(),
@@ -431,18 +449,21 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
 
 fn host(nic: Nic) -> Vec<Scenario> {
     let new = |name, about, script: &str| Scenario::new(name, about, nic, script).steady([]);
-    let doctor = new(
-        "doctor",
-        "vouchtime doctor",
-        &format!(
-            "{PAIR}; start gm.doctor vouchtime doctor --config /tmp/site/gm/node.toml -i p0; at 3"
-        ),
-    )
-    .says("gm.doctor", "has hardware timestamps")
-    .says("gm.doctor", "EXITED 0");
+    let doctor_of_gm = "vouchtime doctor --config /tmp/site/gm/node.toml -i p0";
+    let doctor =
+        new("doctor", "vouchtime doctor", &format!("{PAIR}; start gm.doctor {doctor_of_gm}; at 3"))
+            .says("gm.doctor", "has hardware timestamps")
+            .says("gm.doctor", "EXITED 0");
     let quirk = "writes its own time";
+    let pins = new(
+        "doctor-pps",
+        "the same for a grandmaster whose source is a pulse",
+        &format!("{PAIR}; start gm.doctor {doctor_of_gm} --set grandmaster.source=pps; at 3"),
+    )
+    .says("gm.doctor", if nic == Nic::Pi5 { "no clock with a pin" } else { "can capture a pulse" });
     vec![
         doctor.check(if nic.is_phy() { Says("gm.doctor", quirk) } else { NeverSays("gm.doctor", quirk) }),
+        pins,
         new(
             "confined",
             "a daemon that runs as root is led to open a device that is no PHC",

@@ -129,9 +129,10 @@ impl Grandmaster {
         }
     }
 
-    pub(crate) fn handle_pulse(&mut self, cx: &mut Context, edge: Reading) {
+    pub(crate) fn handle_pulse(&mut self, cx: &mut Context, edge: Reading, is_host_kept: bool) {
         let TimeSource::Pulse(pulse) = cx.settings.source else { return };
-        let (reference, unnamed) = self.pulses.edge(edge, &pulse, &self.source, &cx.settings);
+        let (reference, unnamed) =
+            self.pulses.edge(edge, is_host_kept, &pulse, &self.source, &cx.settings);
         reference.into_iter().for_each(|reference| self.source.heard(reference));
         unnamed.into_iter().for_each(|Unnamed| cx.notice(Notice::PulseUnnamed));
     }

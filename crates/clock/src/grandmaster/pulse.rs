@@ -48,12 +48,12 @@ impl Default for PulseSettings {
     }
 }
 
-/// The host's clock is too far from the pulses to agree with their count.
+/// The host's clock is too far from the pulses to agree with their count, or nobody has set it.
 pub(super) struct Unnamed;
 
 /// Why a train is taken for the pulse.
 enum Evidence {
-    /// It is the only one, or the nearer to the host's second. That displaces no earlier choice.
+    /// It is the only one, or the likelier of two. That displaces no earlier choice.
     Presumed,
     /// The other train follows it by the pulse's width.
     Shape,
@@ -116,8 +116,17 @@ struct Count {
     host_ahead: Option<Span>,
     /// The host's clock has been set since it last named a pulse.
     is_host_set: bool,
+    /// It goes back to a second that the host's clock named while something kept that clock right.
+    is_vouched: bool,
     /// How long after the pulse its end has been seen.
     end: Option<Span>,
+}
+
+/// The second that a pulse begins. The rest is as in [`Count`].
+struct Named {
+    second: Instant<Master>,
+    is_host_set: bool,
+    is_vouched: bool,
 }
 
 #[derive(Default)]
@@ -138,6 +147,7 @@ impl Pulses {
     pub(super) fn edge(
         &mut self,
         edge: Reading,
+        is_host_kept: bool,
         pulse: &PulseSettings,
         source: &Source,
         settings: &Settings,
@@ -155,10 +165,11 @@ impl Pulses {
             return (None, None);
         }
         let host = source.of_host(edge.wall - pulse.cable_delay);
-        let (second, is_host_set) = self.name(edge.local - pulse.cable_delay, host);
-        let unnamed =
-            host.is_some_and(|host| second.is_none_or(|own| (host - own).abs() > SECOND / 2));
-        let Some(second) = second else { return (None, unnamed.then_some(Unnamed)) };
+        let named = self.name(edge.local - pulse.cable_delay, host, is_host_kept, settings);
+        let Some(Named { second, is_host_set, is_vouched }) = named else {
+            return (None, host.map(|_| Unnamed));
+        };
+        let unnamed = !is_vouched || host.is_some_and(|host| (host - second).abs() > SECOND / 2);
 
         let train = &self.trains[index];
         let residual = train.lateness(edge.local);
@@ -171,17 +182,17 @@ impl Pulses {
             .gaps(index, |other| other.is_regular)
             .next()
             .or(self.count.and_then(|count| count.end));
-        self.count =
-            Some(Count { line, host_ahead: host.map(|host| host - second), is_host_set, end });
+        let host_ahead = host.map(|host| host - second);
+        self.count = Some(Count { line, host_ahead, is_host_set, is_vouched, end });
         let own_error = edge.error + train.filter.noise() * 3 + residual.abs();
         let baseline = f64::from(train.filter.readings() - 1).min(RATE_BASELINE);
         let reference = Reference {
             at: edge.local,
             lifetime: LIFETIME,
-            error: Some(pulse.error + own_error),
-            class: quality::LOCKED,
+            error: is_vouched.then_some(pulse.error + own_error),
+            class: if is_vouched { quality::LOCKED } else { quality::FREE_RUNNING },
             kind: GNSS,
-            is_traceable: true,
+            is_traceable: is_vouched,
             leap: None,
             rate_error: (pulse.error + own_error).as_secs_f64() * 2.0 / baseline,
             time: Some((line, Some(source.tabled_utc(second)))),
@@ -231,37 +242,49 @@ impl Pulses {
                 (!follows_an_edge && !is_known_end).then_some(Evidence::Presumed)
             }
             [gap] => match (SECOND - gap - width).abs() - (gap - width).abs() {
-                better if better.abs() > CLEAR => (better > Span::ZERO).then_some(Evidence::Shape),
+                better if better < -CLEAR => None,
+                better if better > CLEAR && (gap - width).abs() < width / 8 => {
+                    Some(Evidence::Shape)
+                }
+                better if better > CLEAR => Some(Evidence::Presumed),
                 _ => (from_host(Span::ZERO) + CLEAR < from_host(gap)).then_some(Evidence::Presumed),
             },
             _ => None,
         }
     }
 
-    /// The second that began at `at`, when the host's clock read `host`, and whether that clock has
-    /// been set and has yet to settle.
+    /// The second that began at `at`, when the host's clock read `host`.
     ///
     /// The count goes before a host's clock that merely drifts. Whoever sets that clock, as NTP does
-    /// after a start, means it to be right, so it names the pulses anew.
+    /// after a start, means it to be right, so it names the pulses anew. A clock that nobody keeps
+    /// may be wrong by any number of seconds, so it overrules no count that is vouched for.
     fn name(
         &self,
         at: Instant<Local>,
         host: Option<Instant<Master>>,
-    ) -> (Option<Instant<Master>>, bool) {
+        is_host_kept: bool,
+        settings: &Settings,
+    ) -> Option<Named> {
         let nearest = |time: Instant<Master>| {
             let off = fraction(time.since_epoch());
             (off.abs() <= NEAR).then_some(time - off)
         };
         let by_host = host.and_then(nearest);
-        let Some(count) = self.count else { return (by_host, false) };
-        let Some(counted) = nearest(count.line.at(at)) else { return (by_host, false) };
-        let drift = (at - count.line.since).times(FASTEST_DRIFT);
-        let moved = host.zip(count.host_ahead).map(|(host, ahead)| (host - counted - ahead).abs());
+        let by_host =
+            by_host.map(|second| Named { second, is_host_set: false, is_vouched: is_host_kept });
+        let Some(count) = self.count else { return by_host };
+        let Some(second) = nearest(count.line.at(at)) else { return by_host };
+        let silence = at - count.line.since;
+        let is_vouched = count.is_vouched && silence.times(settings.tolerance) <= NEAR;
+        let counted = |is_host_set| Some(Named { second, is_host_set, is_vouched });
+        let drift = silence.times(FASTEST_DRIFT);
+        let moved = host.zip(count.host_ahead).map(|(host, ahead)| (host - second - ahead).abs());
+        // After a long silence the host's clock may have been set, with nothing to show it.
+        let is_overruled = is_host_kept && (count.is_host_set || drift > NEAR);
         match by_host {
-            _ if moved > Some(drift) => (Some(counted), true),
-            // After a long silence the host's clock may have been set, with nothing to show it.
-            Some(named) if count.is_host_set || drift > NEAR => (Some(named), false),
-            _ => (Some(counted), count.is_host_set),
+            _ if moved > Some(drift) => counted(true),
+            Some(named) if is_overruled || !is_vouched => Some(named),
+            _ => counted(count.is_host_set),
         }
     }
 }

@@ -10,7 +10,7 @@ pub(super) const LOCKED: u8 = 6;
 pub(super) const HOLDOVER: u8 = 7;
 const BEYOND_THE_LIMIT: u8 = 52;
 const BEYOND_FOUR_TIMES: u8 = 187;
-const FREE_RUNNING: u8 = 248;
+pub(super) const FREE_RUNNING: u8 = 248;
 
 const INTERNAL_OSCILLATOR: u8 = 0xa0;
 /// clockAccuracy counts from 1 ps at this value, in steps of 1, 2.5, 10, 25 and so on, up to 1 s.

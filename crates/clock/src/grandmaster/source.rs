@@ -81,9 +81,13 @@ impl Source {
             || self.reference.is_some_and(|reference| reference.time.is_some())
     }
 
-    /// The unsteered clock has changed, so its rate against the host's is measured anew.
+    /// The unsteered clock has changed, so its rate against the host's is measured anew. A time that
+    /// rests on it runs on, but nothing vouches for that until the source is heard again.
     pub(super) fn forget_clock(&mut self, now: Reading) {
         (self.host_rate, self.last_reading) = (SourceRate::new(now), now);
+        if let Some(reference) = self.reference.as_mut().filter(|own| own.time.is_some()) {
+            (reference.error, reference.lifetime) = (None, Span::ZERO);
+        }
     }
 
     /// What was heard of the source is less certain by the seam, until it is heard again.
@@ -173,11 +177,16 @@ impl Source {
         }
     }
 
-    /// How wrong it may be. Once it is lost, the oscillator may wander as fast as is configured.
+    /// How wrong it may be. While our oscillator carries it, that may wander as fast as is configured.
     pub(super) fn error(&self, now: Instant<Local>, settings: &Settings) -> Option<Span> {
         let reference = self.reference?;
-        let age = if self.is_lost(now) { (now - reference.at).as_secs_f64() } else { 0.0 };
-        let rate = reference.rate_error + settings.wander * (RATE_AGE + age / 2.0);
+        let since_heard = (now - reference.at).as_secs_f64().max(0.0);
+        let (age, rate_age) = match reference.time {
+            _ if self.is_lost(now) => (since_heard, RATE_AGE),
+            Some(_) => (since_heard, 0.0),
+            None => (0.0, 0.0),
+        };
+        let rate = reference.rate_error + settings.wander * (rate_age + age / 2.0);
         Some(reference.error? + Span::from_secs_f64(rate.min(settings.tolerance) * age))
     }
 

@@ -186,9 +186,9 @@ impl Instance {
         }
     }
 
-    pub(crate) fn handle_pulse(&mut self, edge: Reading) {
+    pub(crate) fn handle_pulse(&mut self, edge: Reading, is_host_kept: bool) {
         if let Duty::Grandmaster(grandmaster) = &mut self.duty {
-            grandmaster.handle_pulse(&mut self.cx, edge);
+            grandmaster.handle_pulse(&mut self.cx, edge, is_host_kept);
         }
     }
 

@@ -42,9 +42,14 @@ struct Held {
 }
 
 impl Held {
+    /// The same UTC, as the time of a grandmaster that has `utc` and reads about `near`.
+    fn carried(&self, at: Instant<Local>, near: Instant<Master>, utc: Utc) -> Line {
+        Line { since: at, time: utc.master(self.utc.wall(self.line.at(at)), near), ..self.line }
+    }
+
     /// How far `time` is from it, in UTC: that is what the clock would be stepped by.
     fn distance(&self, at: Instant<Local>, time: Instant<Master>, utc: Utc) -> Span {
-        (time - utc.master(self.utc.wall(self.line.at(at)), time)).abs()
+        (time - self.carried(at, time, utc).time).abs()
     }
 }
 
@@ -181,8 +186,10 @@ impl Servo {
         let estimate = self.syntony.time(now).filter(|_| is_usable);
         let estimate = estimate.map(|time| Line { since: now, time, rate: self.syntony.rate(now) });
         // While a new timescale is learned, the clock stays with the time that it carries on.
-        let carried = self.held().filter(|_| self.has_locked && !self.is_refusing);
-        let Some(aim) = estimate.or(carried.map(|line| line.from(now))) else {
+        let carried = self.held.filter(|_| self.has_locked && !self.is_refusing).map(|held| {
+            held.carried(now, self.syntony.time(now).unwrap_or(held.line.at(now)), self.utc)
+        });
+        let Some(aim) = estimate.or(carried) else {
             if self.held.is_none() {
                 self.tell_utc(cx);
             }

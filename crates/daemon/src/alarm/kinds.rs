@@ -36,7 +36,7 @@ conditions! {
     ClockJumped => "clock-jumped": "Stop the other program that sets the clock. `vouchtime doctor` looks for it.",
     NotServing => "not-serving": "Stop the foreign grandmaster, or set grandmaster.take-over = true.",
     SourceLost => "source-lost": "Check the source: `chronyc tracking`, or the cable to the PTP clock or the receiver.",
-    PulseUnnamed => "pulse-unnamed": "Keep the system clock within 0.4 s of UTC, by NTP or from the receiver's serial port.",
+    PulseUnnamed => "pulse-unnamed": "Keep the system clock within 0.4 s of UTC, by NTP or from the receiver's serial port. chronyd needs `rtcsync` to say that it does. If something else keeps it, set grandmaster.pps.trust-system-clock.",
     NoPulse => "no-pulse": "Do as the message says, and see this node's other alarms. `vouchtime doctor` looks at the pin.",
     NtsDisagrees => "nts-disagrees": "Suspect the grandmaster's source, such as a spoofed GNSS receiver. If other servers agree with us, suspect this one.",
     NtsUnreachable => "nts-unreachable": "Try `vouchtime nts query` with that server from this host.",

@@ -35,6 +35,7 @@ pub(crate) struct PulseSource {
     width: Option<Width>,
     cable_delay: Length<{ -SECOND / 100 }, { SECOND / 100 }>,
     error: Option<Length<0, { SECOND / 100 }>>,
+    trust_system_clock: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -51,7 +52,7 @@ pub(crate) struct PulseOutput {
 /// What a node does with a pin.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PulseUse {
-    Source { is_rising: bool },
+    Source { is_rising: bool, trusts_host: bool },
     Output { width: Option<Span>, limit: Span },
 }
 
@@ -79,7 +80,10 @@ impl Config {
         let (source, output) = (&self.file.grandmaster.pps, &self.file.pps_output);
         let (clock, security) = (&self.file.clock, &self.file.security);
         let (table, interface, [pin, channel], purpose) = if self.source() == Source::Pps {
-            let purpose = PulseUse::Source { is_rising: source.edge == Edge::Rising };
+            let purpose = PulseUse::Source {
+                is_rising: source.edge == Edge::Rising,
+                trusts_host: source.trust_system_clock,
+            };
             ("grandmaster.pps", &source.interface, [source.pin, source.channel], purpose)
         } else if self.role() == Role::Slave && output.enabled {
             ensure!(

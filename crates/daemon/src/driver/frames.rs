@@ -12,6 +12,8 @@ use crate::Line;
 use crate::port::{Direction, Flaw, Input, Queue, Sending};
 
 const SYNC: u8 = MessageType::Sync as u8;
+const PDELAY_REQ: u8 = MessageType::PdelayReq as u8;
+const PDELAY_RESP: u8 = MessageType::PdelayResp as u8;
 const FOLLOW_UP: u8 = MessageType::FollowUp as u8;
 
 /// An event message that waits for its NIC, with the opening of its port that it is for.
@@ -55,7 +57,8 @@ impl Driver<'_> {
         let [kind, version] =
             header(frame).map_or([u8::MAX; 2], |header| [header[0] & 0x0f, header[1]]);
         // The node names the cause if it is the version, so that is not held against the port.
-        let is_stamped = kind < FOLLOW_UP && (version == 2 || !port.is_version_2_0_only());
+        let is_known = version == 2 || version & 0x0f == 2 && !port.is_version_2_0_only();
+        let is_stamped = kind <= PDELAY_RESP && is_known;
         let moment = match (kind, port.plan.role) {
             (SYNC, Role::TransparentClock) => Moment::Urgent,
             (SYNC, _) => Moment::Quiet,
@@ -87,8 +90,7 @@ impl Driver<'_> {
         let queue = self.ports[index].stamping_clock().and_then(|phc| self.queues.get_mut(&phc));
         queue.zip(serial).into_iter().for_each(|(queue, serial)| queue.landed(serial));
         self.send_waiting();
-        let has_sync =
-            |queue: &Queue<Waiting>| queue.first().is_some_and(|next| next.sending.is_sync);
+        let has_sync = |queue: &Queue<Waiting>| queue.waiting().any(|own| own.sending.is_sync);
         let moment = if is_sync && !self.queues.values().any(has_sync) {
             Moment::Quiet
         } else {
@@ -147,11 +149,13 @@ impl Driver<'_> {
         ) {
             (Some(sending), Some(phc)) => {
                 let waiting = Waiting { port: (port, self.ports[port].opening), frame, sending };
-                self.queues.entry(phc).or_default().push(
-                    waiting,
-                    |own| own.sending.is_sync,
-                    Instant::now(),
-                );
+                // Our own requests are few, and no flood of what others send may hold them up.
+                let rank = match kind {
+                    Some((PDELAY_REQ, _)) => 0,
+                    Some((SYNC, _)) => 1,
+                    _ => 2,
+                };
+                self.queues.entry(phc).or_default().push(waiting, rank, Instant::now());
                 self.send_waiting();
             }
             (sending, _) => drop(self.send(port, &frame, sending)),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use vouchtime_clock::State;
-use vouchtime_linux::{HARDWARE_ERROR, Pins};
+use vouchtime_linux::{HARDWARE_ERROR, Pins, is_system_clock_kept};
 use vouchtime_wire::Span;
 
 use super::Driver;
@@ -105,7 +105,7 @@ impl Driver<'_> {
         let pins = open_phc(self.opener.as_ref(), phc, true, &port.plan.interface)?.pins()?;
         let (pin, device) = (pulse.plan.pin, format!("/dev/ptp{phc}"));
         match pulse.plan.purpose {
-            PulseUse::Source { is_rising } => {
+            PulseUse::Source { is_rising, .. } => {
                 pins.capture(pin, is_rising).context(device)?;
                 self.clock.set_capturing(phc, true);
                 pulse.trouble = None;
@@ -123,17 +123,21 @@ impl Driver<'_> {
 
     fn use_pin(&mut self, pulse: &mut Pulse) -> Result<()> {
         let Held::Ready { pins, phc, is_on, .. } = &mut pulse.pin else { return Ok(()) };
-        let PulseUse::Output { width, limit } = pulse.plan.purpose else {
-            for edge in self.clock.of_edges(*phc, &pins.edges(pulse.plan.pin)?, HARDWARE_ERROR) {
-                let now = self.now();
-                self.node.handle_pulse(now, edge);
+        let (width, limit) = match pulse.plan.purpose {
+            PulseUse::Output { width, limit } => (width, limit),
+            PulseUse::Source { trusts_host, .. } => {
+                let edges = pins.edges(pulse.plan.pin)?;
+                for edge in self.clock.of_edges(*phc, &edges, HARDWARE_ERROR) {
+                    let now = self.now();
+                    self.node.handle_pulse(now, edge, trusts_host || is_system_clock_kept());
+                }
+                return Ok(());
             }
-            return Ok(());
         };
         match self.next_pulse(*phc, limit) {
             Ok(Some(second)) if !*is_on => {
                 pins.pulse(pulse.plan.pin.channel, second, width)
-                    .context("the driver refuses the pulse, or its width")?;
+                    .context("the driver refuses the pulse: a Compute Module takes no pps-output.width above 4088ns")?;
                 *is_on = true;
                 pulse.trouble = None;
             }
@@ -150,7 +154,9 @@ impl Driver<'_> {
     /// why there may be none.
     fn next_pulse(&self, phc: u32, limit: Span) -> Result<Option<i64>, String> {
         let time = self.clock.hardware_now().filter(|_| self.clock.leader() == Some(phc));
-        let time = time.ok_or("its clock is not being steered")?;
+        let time = time.ok_or(
+            "its clock is not the one that is steered: put its port first, and restart the daemon",
+        )?;
         let second = time.as_nanos().div_euclid(Span::secs(1).as_nanos()) as i64 + 1;
         let ahead = Span::secs(second) - time;
         if ahead > LOOKAHEAD {

@@ -39,9 +39,7 @@ pub(super) fn describe(notice: &Notice, port_name: impl Fn(usize) -> String) -> 
             port_name(*port)
         ),
         Notice::ClockJumped => "something else has moved the clock".into(),
-        Notice::PulseUnnamed => {
-            "the system clock is too far from the pulses to name their seconds".into()
-        }
+        Notice::PulseUnnamed => "the system clock cannot name the seconds of the pulses".into(),
         Notice::SessionRenewed => "renewed the session key".into(),
         Notice::Neighbour { port, name } => format!("{name} authenticated on {}", port_name(*port)),
         Notice::SessionConfirmed(name) => format!("a session of {name} answered our probe"),

@@ -189,6 +189,9 @@ impl Port {
             return self
                 .fall_back(format!("/dev/ptp{phc}, the clock of {name}, does not run"), with);
         }
+        if open.hardware.is_some() && open.received.has_worked && open.transmitted.has_worked {
+            self.retries = 0;
+        }
         let lost = open.sender.take_lost();
         open.transmitted.flawed(Flaw::Missing, lost, now);
         let verdicts = [

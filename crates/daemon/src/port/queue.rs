@@ -25,7 +25,8 @@ struct Flight {
 }
 
 pub(crate) struct Queue<T> {
-    waiting: VecDeque<(Instant, T)>,
+    /// In order of rank, with when each came.
+    waiting: VecDeque<(u8, Instant, T)>,
     /// Oldest first. `PATIENCE` and `LEAST_WAIT` bound how many.
     flights: VecDeque<Flight>,
     last_serial: u64,
@@ -46,11 +47,10 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
-    /// An urgent message goes ahead of all that are not.
-    pub(crate) fn push(&mut self, message: T, is_urgent: impl Fn(&T) -> bool, now: Instant) {
-        let ahead = self.waiting.iter().take_while(|(_, other)| is_urgent(other)).count();
-        let place = if is_urgent(&message) { ahead } else { self.waiting.len() };
-        self.waiting.insert(place, (now, message));
+    /// A message goes ahead of all with a higher `rank`.
+    pub(crate) fn push(&mut self, message: T, rank: u8, now: Instant) {
+        let place = self.waiting.partition_point(|(other, ..)| *other <= rank);
+        self.waiting.insert(place, (rank, now, message));
         if self.waiting.len() > MAX_WAITING {
             self.waiting.pop_back();
             self.dropped += 1;
@@ -63,14 +63,14 @@ impl<T> Queue<T> {
         for _ in self.flights.drain(..overdue).filter(|lost| lost.has_overlapped) {
             self.longest_wait = (self.longest_wait * 4).min(PATIENCE);
         }
-        while self.waiting.front().is_some_and(|(came, _)| now - *came > PATIENCE) {
+        while self.waiting.front().is_some_and(|(_, came, _)| now - *came > PATIENCE) {
             self.waiting.pop_front();
             self.dropped += 1;
         }
         if self.deadline().is_some_and(|due| now < due) {
             return None;
         }
-        let (_, message) = self.waiting.pop_front()?;
+        let (.., message) = self.waiting.pop_front()?;
         let has_overlapped = self.blocker().is_some();
         self.last_serial += 1;
         self.flights.push_back(Flight { serial: self.last_serial, left: now, has_overlapped });
@@ -95,8 +95,8 @@ impl<T> Queue<T> {
             .map(|flight| flight.left + self.longest_wait)
     }
 
-    pub(crate) fn first(&self) -> Option<&T> {
-        self.waiting.front().map(|(_, message)| message)
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = &T> {
+        self.waiting.iter().map(|(.., message)| message)
     }
 
     /// How many messages have been given up unsent since the last call.
@@ -124,7 +124,7 @@ mod tests {
                 queue.landed(serial);
                 stamped += usize::from(ms >= 10_000);
             }
-            (0..3).filter(|_| ms % 1_000 == 0).for_each(|_| queue.push(ms, |_| false, now));
+            (0..3).filter(|_| ms % 1_000 == 0).for_each(|_| queue.push(ms, 0, now));
             while let Some((serial, came)) = queue.pop(now) {
                 longest = if ms >= 10_000 { longest.max(ms - came) } else { 0 };
                 held.extend((held.len() < registers).then_some((ms + late_ms, serial)));
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn a_flood_is_cut_off_and_holds_no_sync_up() {
         let (mut queue, now) = (Queue::default(), Instant::now());
-        (0..2_000).chain([-1, -2]).for_each(|n| queue.push(n, |n| *n < 0, now));
+        (0..2_000).chain([-1, -2]).for_each(|n| queue.push(n, u8::from(n >= 0), now));
         assert_eq!(
             (queue.pop(now), queue.pop(now), queue.take_dropped()),
             (Some((1, -1)), None, 978)

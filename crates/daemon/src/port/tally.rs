@@ -34,7 +34,7 @@ pub(super) enum Verdict {
 /// The timestamps of one direction, since the port was opened.
 #[derive(Default)]
 pub(super) struct Tally {
-    has_worked: bool,
+    pub(super) has_worked: bool,
     /// A good one has come since the last verdict.
     is_working: bool,
     /// The flawed ones since the last that was good: how many, since when, and the latest's flaw.

@@ -172,7 +172,7 @@ impl Monitor {
             Notice::PulseUnnamed => Alarm::of(
                 Condition::PulseUnnamed,
                 "",
-                "The system clock is too far from the pulses to say which second each begins.",
+                "The system clock cannot say which second each pulse begins: no time daemon keeps it, or it is too far from them.",
             ),
             _ => return,
         };

@@ -107,6 +107,8 @@ struct Member {
     has_followed: bool,
     /// A timestamp of it has been handed out that only a reading can confirm.
     is_suspect: bool,
+    /// Any has been handed out that was taken since its last reading.
+    has_unchecked: bool,
     is_capturing: bool,
     /// When it was last read at a quiet moment.
     last_turn: Span,
@@ -229,6 +231,7 @@ impl Clock {
             only_follows: joining.only_follows,
             has_followed: false,
             is_suspect: false,
+            has_unchecked: false,
             is_capturing: false,
         });
         self.elect();
@@ -375,6 +378,7 @@ impl Clock {
         self.members[place].is_suspect = false;
         let finding = self.members[place].clock.poll();
         self.found(place, finding);
+        self.members[place].has_unchecked = false;
     }
 
     /// What happens to a clock that does not lead leaves the unsteered time whole. It is an upset all
@@ -382,10 +386,15 @@ impl Clock {
     fn found(&mut self, place: usize, finding: Option<Finding>) {
         let phc = self.members[place].clock.index;
         let leads = self.leader == Some(phc);
-        let seam = |doubt| Some(Seam::of(if leads { doubt } else { Span::ZERO }));
+        let seam = |doubt, used| Some(Seam::of(used + if leads { doubt } else { Span::ZERO }));
         match finding {
-            Some(Finding::Jumped { by, doubt }) => self.note(Break::Jump { phc, by }, seam(doubt)),
-            Some(Finding::Retuned { doubt }) => self.note(Break::Retuned { phc }, seam(doubt)),
+            Some(Finding::Jumped { by, doubt }) => {
+                let used = self.members[place].unnoticed(by);
+                self.note(Break::Jump { phc, by }, seam(doubt, used))
+            }
+            Some(Finding::Retuned { doubt }) => {
+                self.note(Break::Retuned { phc }, seam(doubt, Span::ZERO))
+            }
             None => {}
         }
         self.elect();

@@ -4,29 +4,33 @@
 //! file that exists, or a whole folder, and `/dev` has the disks too. So the daemon is allowed no
 //! device at all, and asks this helper, which takes nothing from it but numbers.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::SigSet;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::{Domain, Socket, Type};
 
 use super::{Driver, Phc};
-use crate::sandbox::{self, Needs};
+use crate::sandbox::{self, Capability, Needs};
 use crate::sys;
 
 /// How long the helper may take to answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-// A request is one of these, the N of `/dev/ptpN`, and an argument.
-const OPEN: u32 = 0;
-const STOP_PULSE_AT_END: u32 = 1;
+/// A request is a number for its answer, the N of `/dev/ptpN`, and an argument. Each opens that
+/// clock, except one with this number, which has no answer.
+const STOP_PULSE_AT_END: u32 = 0;
 
 /// The daemon's end of the helper, which ends with it.
 #[derive(Debug)]
-pub struct PhcOpener(Socket);
+pub struct PhcOpener {
+    socket: Socket,
+    last_request: Cell<u32>,
+}
 
 impl PhcOpener {
     /// Call it before any secret is read and any thread is started: the helper is a copy of this
@@ -36,18 +40,20 @@ impl PhcOpener {
         ours.set_read_timeout(Some(PATIENCE))?;
         ours.set_write_timeout(Some(PATIENCE))?;
         sys::run_in_child(ours.as_fd(), || drop(serve(&theirs)))?;
-        Ok(Self(ours))
+        Ok(Self { socket: ours, last_request: Cell::new(0) })
     }
 
     /// As [`Phc::open`].
     pub fn open(&self, index: u32, for_steering: bool) -> io::Result<Phc> {
-        self.ask([OPEN, index, for_steering.into()])?;
+        let request = self.last_request.get() % u32::MAX + 1;
+        self.last_request.set(request);
+        self.ask([request, index, for_steering.into()])?;
         loop {
             let mut answer = [0; 12];
-            let file = sys::receive_descriptor(self.0.as_fd(), &mut answer)?.map(File::from);
+            let file = sys::receive_descriptor(self.socket.as_fd(), &mut answer)?.map(File::from);
             match (words(&answer), file) {
                 // It is to an earlier request, which was given up.
-                ([other, ..], _) if other != index => {}
+                ([other, ..], _) if other != request => {}
                 ([_, _, 1], Some(file)) => return Ok(Phc::of(file, Driver::BroadcomPhy)),
                 (_, Some(file)) => return Ok(Phc::of(file, Driver::Other)),
                 ([_, errno, _], None) => return Err(io::Error::from_raw_os_error(errno as i32)),
@@ -63,7 +69,7 @@ impl PhcOpener {
 
     fn ask(&self, request: [u32; 3]) -> io::Result<()> {
         let bytes = request.map(u32::to_ne_bytes);
-        self.0.send_with_flags(bytes.as_flattened(), libc::MSG_NOSIGNAL).map(drop).map_err(
+        self.socket.send_with_flags(bytes.as_flattened(), libc::MSG_NOSIGNAL).map(drop).map_err(
             |error| {
                 io::Error::other(format!(
                     "the helper that opens clocks has ended ({error}): restart the daemon"
@@ -80,28 +86,32 @@ fn words(bytes: &[u8; 12]) -> [u32; 3] {
 /// The helper's whole life.
 fn serve(mut socket: &Socket) -> io::Result<()> {
     nix::sys::prctl::set_name(c"vouchtime-phc")?;
-    // These are meant for the daemon, and it must outlive that to stop a pulse.
-    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
-    let needs =
-        Needs { devices: Some("/dev".into()), readable: vec!["/sys".into()], ..Needs::default() };
+    // Signals are meant for the daemon or its group, and this must outlive them to stop a pulse.
+    nix::unistd::setsid()?;
+    SigSet::all().thread_block()?;
+    let needs = Needs {
+        // Root may find a clock that has been given to another user.
+        capabilities: vec![Capability::CAP_DAC_OVERRIDE],
+        devices: Some("/dev".into()),
+        readable: vec!["/sys".into()],
+        ..Needs::default()
+    };
     sandbox::enter(&needs)?;
 
     let (mut request, mut pulse) = ([0; 12], None);
     while io::Read::read_exact(&mut socket, &mut request).is_ok() {
         match words(&request) {
-            [OPEN, index, for_steering] => {
-                answer(socket, index, Phc::open(index, for_steering != 0))
-            }
-            [_, index, channel] => pulse = Some((index, channel)),
+            [STOP_PULSE_AT_END, index, channel] => pulse = Some((index, channel)),
+            [number, index, steers] => answer(socket, number, Phc::open(index, steers != 0)),
         }
     }
     pulse.map_or(Ok(()), |(index, channel)| Phc::open(index, true)?.pins()?.stop_pulse(channel))
 }
 
-fn answer(socket: &Socket, index: u32, opened: io::Result<Phc>) {
+fn answer(socket: &Socket, number: u32, opened: io::Result<Phc>) {
     let errno = opened.as_ref().err().map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO));
     let is_phy = opened.as_ref().is_ok_and(|phc| phc.driver() == Driver::BroadcomPhy);
-    let bytes = [index, errno as u32, is_phy.into()].map(u32::to_ne_bytes);
+    let bytes = [number, errno as u32, is_phy.into()].map(u32::to_ne_bytes);
     let files = Vec::from_iter(opened.iter().map(|phc| phc.file.as_raw_fd()));
     let rights = Vec::from_iter(opened.is_ok().then_some(ControlMessage::ScmRights(&files)));
     // If the daemon has gone, the next read says so.

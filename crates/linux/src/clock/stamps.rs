@@ -85,9 +85,9 @@ impl Clock {
         let is_possible = member.clock.answers() && stamp.allows(taken, now);
         let is_usual =
             is_possible && member.clock.is_slow() && distance <= USUAL_LATENCY + taken.error;
-        let is_checked = member.clock.polled
-            > stamp.seen + if stamp.is_arrival { Span::ZERO } else { distance + taken.error };
-        member.is_suspect |= !is_usual && !is_checked;
+        let latest =
+            stamp.seen + if stamp.is_arrival { Span::ZERO } else { distance + taken.error };
+        member.is_suspect |= !is_usual && member.clock.polled <= latest;
         if moment != Moment::Urgent || !is_possible {
             self.glance(place);
             self.poll_if(|member| {
@@ -95,14 +95,18 @@ impl Clock {
             });
         }
 
-        let member = &self.members[place];
+        let member = &mut self.members[place];
         let margin = if stamp.is_arrival { STRAGGLING } else { Span::ZERO };
         if member.clock.health != Health::Running || stamp.seen < member.clock.valid_since + margin
         {
             return Err(Unusable::Overtaken);
         }
         let taken = member.moment(stamp.time);
-        stamp.allows(taken, now).then(|| self.reading(place, taken, error)).ok_or(Unusable::Foreign)
+        if !stamp.allows(taken, now) {
+            return Err(Unusable::Foreign);
+        }
+        member.has_unchecked |= member.clock.polled <= latest;
+        Ok(self.reading(place, taken, error))
     }
 
     /// Says whether the clock `phc` captures a pulse each second. A slow one is then read just after
@@ -119,6 +123,8 @@ impl Clock {
         let (now, member) = ((self.host)().raw, &mut self.members[place]);
         if !member.clock.is_slow() || member.take_turn(now, true) {
             self.poll(place);
+        } else {
+            member.has_unchecked = true;
         }
         let member = &self.members[place];
         // Nothing says when an edge came, so it may be from before any recent jump.
@@ -174,6 +180,12 @@ impl Member {
         let unsteered = self.clock.steering.unsteered(time);
         let moment = self.clock.tie.moment(unsteered);
         Cross { error: moment.error + self.clock.steering.doubt(unsteered), ..moment }
+    }
+
+    /// How wrong a jump may have made the timestamps that were used before it was found. A larger
+    /// one would have shown in them.
+    pub(super) fn unnoticed(&self, jump: Span) -> Span {
+        if self.has_unchecked && jump.abs() <= LONGEST_LATENCY { jump.abs() } else { Span::ZERO }
     }
 
     /// Whether a slow clock is due at this quiet moment, which follows either an edge or a Sync.

@@ -105,6 +105,8 @@ model!(ClockModel {
     /// The chance that a pulse is not reported, and that there is a stray edge in a second.
     pulse_loss: Fraction = Fraction(0.0),
     pulse_strays: Fraction = Fraction(0.0),
+    /// Something keeps the host's clock right from the start, and not only once it is stepped.
+    kept: bool = true,
     /// What a grandmaster's host says that its clock is wrong by, at least.
     source_error: Short = Length(Span::nanos(100)),
     /// A grandmaster's host makes the scenario's leap second.

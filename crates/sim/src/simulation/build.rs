@@ -58,6 +58,7 @@ impl Simulation {
                 reference: None,
                 has_source: true,
                 is_jammed: false,
+                has_been_set: false,
                 valid_since: None,
             }
         });

@@ -20,6 +20,7 @@ impl Simulation {
             Action::Stop => self.hosts[target].node = None,
             Action::Restart => self.start(target, observer),
             Action::Step | Action::Reset => {
+                self.hosts[target].has_been_set = true;
                 let oscillator = &mut self.hosts[target].oscillator;
                 oscillator.adjust(self.now, Adjustment::Step(fault.by));
                 if oscillator.model.hardware_clock() {

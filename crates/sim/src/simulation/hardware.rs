@@ -40,7 +40,9 @@ impl Simulation {
     }
 
     pub(super) fn edge(&mut self, index: usize, observer: &mut dyn Observer) {
-        let edge = self.hosts[index].oscillator.timestamp(self.now);
-        self.tell(index, observer, |node, now| node.handle_pulse(now, edge));
+        let host = &mut self.hosts[index];
+        let is_kept = host.oscillator.model.kept() || host.has_been_set;
+        let edge = host.oscillator.timestamp(self.now);
+        self.tell(index, observer, |node, now| node.handle_pulse(now, edge, is_kept));
     }
 }

@@ -82,6 +82,8 @@ struct Host {
     /// A grandmaster's, if its host keeps the time.
     has_source: bool,
     is_jammed: bool,
+    /// A fault has stepped its clock, as a time daemon does when it starts to keep it.
+    has_been_set: bool,
     /// Its driver hands in no earlier timestamp, since its last seam.
     valid_since: Option<Instant<Local>>,
 }

@@ -43,7 +43,7 @@ impl Simulation {
         for index in 0..self.hosts.len() {
             let host = &mut self.hosts[index];
             let (Some(node), now) = (&host.node, host.oscillator.now(self.now)) else { continue };
-            if let Some(served) = node.served(now.local) {
+            if let Some(served) = node.served(host.oscillator.local(self.now)) {
                 self.recorder.source(served.quality.error, served.time - right);
             }
             let Some(status) = node.status(now) else { continue };

@@ -57,11 +57,9 @@ fn no_calibration_however_wrong_makes_a_bound_false_or_stops_the_time() {
             .flat_map(|value| Mode::ALL.iter().map(move |mode| (value, mode)))
         {
             let run = run(&in_mode(*mode, &chain(2, 10, &format!("{key} = \"{value}\""))));
-            assert_eq!(
-                (run.alarms(), run.outcome.used),
-                (vec![], 1.0),
-                "{key} = {value} in {mode}"
-            );
+            // A sample that it pushes out of what the probes have proved is rightly left out.
+            let has_paused = run.outcome.outage_max > Span::millis(500);
+            assert_eq!((run.alarms(), has_paused), (vec![], false), "{key} = {value} in {mode}");
         }
     }
 }

@@ -75,6 +75,23 @@ fn a_host_that_cannot_name_the_pulses_gets_no_class_until_it_is_set() {
 }
 
 #[test]
+fn a_host_that_nobody_keeps_is_served_but_not_vouched_for_until_it_is_set() {
+    let set = fault("40s", "gm", "\"step\"\nby = \"3600s\"");
+    let run = assert_on_time(&scenario("offset = \"-3600s\"\nkept = false", "", &set));
+    assert_eq!((&run.outcome.classes[..], is_unnamed(&run)), (&[248, 6][..], true));
+}
+
+#[test]
+fn a_break_that_no_seam_covers_ends_the_class_until_pulses_come_again() {
+    let faults = fault("30s", "gm", "\"lose-source\"")
+        + &fault("31s", "gm", "\"reset\"\nby = \"0s\"")
+        + &fault("40s", "gm", "\"regain-source\"");
+    let run = assert_on_time(&scenario("", "accuracy-limit = \"1ms\"", &faults));
+    assert!(run.samples(secs(33..40)).iter().all(|sample| sample.class > 7));
+    assert!(!run.samples(secs(33..40)).is_empty());
+}
+
+#[test]
 fn a_host_that_only_drifts_away_is_named_and_the_count_goes_on() {
     let text =
         scenario("offset = \"390ms\"", "", "").replace("21ppm", "150ppm").replace("120s", "1000s");

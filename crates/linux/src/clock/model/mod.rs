@@ -195,6 +195,18 @@ fn a_second_clocks_jump_is_named_and_leaves_the_unsteered_time_whole() {
 }
 
 #[test]
+fn a_small_jump_that_a_timestamp_has_carried_in_is_part_of_the_doubt() {
+    let nic = Nic::new(Span::secs(3), 45e-6, PHY);
+    let mut clock = watched(&[&nic]);
+    nic.change(Span::micros(-300), |_| {});
+    assert_eq!(arrival(&mut clock, (0, &nic), Span::ZERO, Moment::Ordinary), Ok(()));
+    clock.wake(0);
+    wait(Span::secs(2));
+    clock.watch();
+    assert!(clock.take_upset().unwrap().seam.unwrap().doubt > Span::micros(300));
+}
+
+#[test]
 fn the_lead_passes_to_another_oscillator_with_the_phase_and_the_rate_kept() {
     let nics = [Nic::new(Span::secs(3), 45e-6, MAC), Nic::new(Span::secs(900), -70e-6, MAC)];
     let mut clock = watched(&[&nics[0], &nics[1]]);
