@@ -97,6 +97,12 @@ impl Reference {
         }
     }
 
+    /// How long its error holds as it is: until news is overdue. That error has in it how far the
+    /// last news was from what was foreseen for it.
+    pub(super) fn interval(&self) -> Span {
+        self.lifetime / 2
+    }
+
     /// The same, as a slave passes it on.
     pub(crate) fn passed_on(self, is_in_holdover: bool) -> Self {
         Self {

@@ -94,7 +94,8 @@ impl Source {
     pub(super) fn cross(&mut self, now: Reading, seam: Seam) {
         self.host_rate.start_at(now);
         if let Some(reference) = &mut self.reference {
-            reference.error = reference.error.map(|error| error + seam.doubt);
+            let doubt = seam.doubt + reference.interval().times(seam.rate_doubt);
+            reference.error = reference.error.map(|error| error + doubt);
             reference.rate_error += seam.rate_doubt;
         }
     }
@@ -183,7 +184,7 @@ impl Source {
         let since_heard = (now - reference.at).as_secs_f64().max(0.0);
         let (age, rate_age) = match reference.time {
             _ if self.is_lost(now) => (since_heard, RATE_AGE),
-            Some(_) => (since_heard, 0.0),
+            Some(_) => ((since_heard - reference.interval().as_secs_f64()).max(0.0), 0.0),
             None => (0.0, 0.0),
         };
         let rate = reference.rate_error + settings.wander * (rate_age + age / 2.0);
