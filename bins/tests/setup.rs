@@ -374,8 +374,19 @@ fn calibration_and_pulse_keys_are_checked_and_a_mistake_is_named() {
         "gm",
         "grandmaster.source=pps grandmaster.pps.edge=Falling grandmaster.pps.cable-delay=50ns",
     ));
+    for (node, settings, warning) in [
+        ("gm", "grandmaster.pps.cable-delay=50ns", "no pulse is captured"),
+        ("gm", "pps-output.enabled=true", "no pulse is put out"),
+        ("pmu1", "pps-output.limit=1us", "no pulse is put out"),
+    ] {
+        let output = check(node, settings);
+        let said = stdout(&output) + &String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains(warning), "{said}");
+    }
     for (node, settings, cause) in [
         ("pmu1", "port.ingress-latency=300", "with its unit"),
+        ("pmu1", "port.ingressLatency=300ns", "ingress-latency"),
+        ("pmu1", "port.delay-asymmetry=2.5ns", "whole nanoseconds"),
         ("pmu1", "port.timestamp-error=0ns", "at least 1 ns"),
         ("pmu1", "port.3.egress-latency=1ns", "there are 1"),
         ("pmu1", "pps-output.enabled=true security.mode=off", "only verified time has one"),

@@ -66,11 +66,12 @@ tc() { vt tc transparent-clock "$@"; }
 slave() { vt slave slave "$@"; }
 phc_only() { name=$1; shift; (time_right=-sys_time; vt "$name" slave --set clock.steer=phc "$@"); }
 phc_slave() { phc_only slave "$@"; }
+# While ptp4l waits for a late timestamp it reads no frame, and then takes its clock to have jumped.
 ptp() {
     host=$1
     shift
     start "$host" ptp4l -H "$TRANSPORT" "$MECHANISM" -m -q --uds_address "/tmp/$host" \
-        --tx_timestamp_timeout 400 --logAnnounceInterval 0 "$@"
+        --tx_timestamp_timeout 400 --sanity_freq_limit 0 --logAnnounceInterval 0 "$@"
 }
 # A ptp4l master whose PHC has about TAI, and runs free.
 reference() {

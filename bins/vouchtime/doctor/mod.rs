@@ -53,6 +53,10 @@ struct Finding {
 pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let usual = Path::new(SYSTEM_CONFIG);
     let config = arguments.config.as_deref().or(usual.exists().then_some(usual));
+    anyhow::ensure!(
+        config.is_some() || arguments.set.is_empty(),
+        "--set changes a configuration, and there is none: name one with --config"
+    );
     let findings =
         findings::all(&host::Host::examine(config, &arguments.interfaces, &arguments.set)?);
     let mut out = io::stdout();

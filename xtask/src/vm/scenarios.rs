@@ -418,7 +418,10 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
     let kill = "for p in $(pidof vouchtime-slave); do
         grep -q slave /proc/$p/comm && act kill -KILL $p; done; at 76";
     vec![
-        from_pulses(steady).check(RareReads(&["p0"])).check(NeverSays("gm", r#""clock_class":7,"#)),
+        from_pulses(steady)
+            .check(RareReads(&["p0"]))
+            .check(NeverSays("gm", r#""clock_class":7,"#))
+            .check(NeverSays("gm", r#""clock_class":52,"#)),
         unkept
             .without_system()
             .standing("pulse-unnamed")

@@ -37,7 +37,7 @@ impl<const MIN: i64, const MAX: i64> FromStr for Length<MIN, MAX> {
         let (is_negative, magnitude) =
             text.strip_prefix('-').map_or((false, &*text), |rest| (true, rest));
         let span = Span::from(humantime::parse_duration(magnitude).map_err(|_| {
-            "expected a length of time with its unit (ns, us, ms, s, min, h or d), such as \"250us\""
+            "expected a length of time with its unit (ns, us, ms, s, min, h or d), such as \"250us\", in whole nanoseconds"
         })?);
         let (span, least, most) =
             (if is_negative { -span } else { span }, Span::nanos(MIN), Span::nanos(MAX));

@@ -12,7 +12,7 @@ pub(super) struct Seat {
     pub(super) state: PortState,
     listen_until: Instant<Local>,
     /// A grandmaster outside the roster is taken to be there until then.
-    pub(super) stranger_until: Instant<Local>,
+    pub(super) stranger_until: Option<Instant<Local>>,
     /// The site's own time has been served here, by us or another, so strangers stop nothing.
     is_ours: bool,
     is_waiting: bool,
@@ -23,7 +23,7 @@ impl Seat {
         Self {
             state: PortState::Listening,
             listen_until: cx.local() + cx.settings.listening_time().max(CALIBRATION),
-            stranger_until: cx.local(),
+            stranger_until: None,
             is_ours: cx.settings.take_over,
             is_waiting: false,
         }
@@ -39,7 +39,7 @@ impl Seat {
             return;
         }
         self.is_ours |= rival.is_some() || self.state == PortState::Master;
-        let is_kept_out = !self.is_ours && now < self.stranger_until;
+        let is_kept_out = !self.is_ours && Some(now) < self.stranger_until;
         if !std::mem::replace(&mut self.is_waiting, is_kept_out) && is_kept_out {
             cx.notice(Notice::WaitingForForeign { port });
         }

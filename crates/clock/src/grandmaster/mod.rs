@@ -117,7 +117,7 @@ impl Grandmaster {
     }
 
     pub(crate) fn stranger_heard(&mut self, port: usize, until: Instant<Local>) {
-        self.seats[port].stranger_until = self.seats[port].stranger_until.max(until);
+        self.seats[port].stranger_until = self.seats[port].stranger_until.max(Some(until));
     }
 
     pub(crate) fn handle_source(&mut self, cx: &mut Context, reference: Option<Reference>) {

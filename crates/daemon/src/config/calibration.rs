@@ -75,11 +75,18 @@ impl Flag {
     ];
 
     /// Absent unless the assignment is `port.KEY=VALUE` or `port.N.KEY=VALUE` with such a key.
+    /// Any other key of the first form is an error.
     pub(super) fn parse(assignment: &str) -> Option<Result<Self>> {
         let (path, value) = assignment.split_once('=')?;
         let path = path.trim().strip_prefix("port.")?;
         let (port, key) =
             path.split_once('.').map_or((None, path), |(port, key)| (Some(port), key));
+        if port.is_none() && !Self::NAMES.contains(&key) && key.parse::<usize>().is_err() {
+            let names = Self::NAMES.join(", ");
+            return Some(Err(anyhow!(
+                "expected a port's number, as in port.0.{key}, or one of the keys for every port: {names}"
+            )));
+        }
         Self::NAMES.contains(&key).then(|| {
             let port =
                 port.map(str::parse).transpose().context("expected a port's number, from 0")?;

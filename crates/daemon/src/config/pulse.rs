@@ -25,7 +25,7 @@ enum Edge {
 
 choice!(Edge { Rising => "rising", Falling => "falling", });
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct PulseSource {
     interface: Option<String>,
@@ -38,7 +38,7 @@ pub(crate) struct PulseSource {
     trust_system_clock: bool,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(crate) struct PulseOutput {
     enabled: bool,
@@ -75,6 +75,25 @@ impl PulseSource {
 }
 
 impl Config {
+    /// Says which keys of pulses are given and have no effect.
+    pub(super) fn idle_pulse_keys(&self) -> impl Iterator<Item = String> {
+        let (grandmaster, output) = (&self.file.grandmaster, &self.file.pps_output);
+        let has_source =
+            grandmaster.pps != PulseSource::default() || grandmaster.source == Source::Pps;
+        let idle = [
+            (
+                has_source && self.source() != Source::Pps,
+                "no pulse is captured: that takes a grandmaster with grandmaster.source = \"pps\"",
+            ),
+            (
+                *output != PulseOutput::default()
+                    && !(output.enabled && self.role() == Role::Slave),
+                "no pulse is put out: that takes a slave with pps-output.enabled = true",
+            ),
+        ];
+        idle.into_iter().filter(|(is_idle, _)| *is_idle).map(|(_, warning)| warning.into())
+    }
+
     /// Absent if the node has no use for a pin.
     pub(crate) fn pulse_plan(&self) -> Result<Option<PulsePlan>> {
         let (source, output) = (&self.file.grandmaster.pps, &self.file.pps_output);

@@ -42,6 +42,7 @@ impl Config {
         let mut warnings: Vec<String> =
             outside.map(|what| format!("{what} is outside profile {profile}")).collect();
         self.check_ntp(&mut warnings)?;
+        warnings.extend(self.idle_pulse_keys());
         if self.file.security.mode != Mode::Off
             && self.file.security.policy == Some(Policy::Monitor)
         {

@@ -162,7 +162,9 @@ impl Topology {
         } else if source.as_str() == "pps" && self.node(source).is_err() {
             SourcePlan::Pulse
         } else {
-            let link = self.link(&[source.clone(), entry.name.clone()])?;
+            let link = self.link(&[source.clone(), entry.name.clone()]).map_err(|error| {
+                format!("a source is \"host\", \"pps\" or a neighbour's name, and {error}")
+            })?;
             self.nodes[index].links.sort_by_key(|own| *own == link);
             SourcePlan::Ptp
         };
