@@ -256,6 +256,8 @@ impl Servo {
             return Steered::Moved;
         }
 
+        // What a seam's doubt excuses now may be worth a step once a sample has lifted that.
+        self.is_displaced = is_displaced && error.abs() > LOCK_LOST;
         let is_settled = self.has_locked && self.stepped.is_none() && !is_displaced;
         self.has_locked = error.abs() <= if is_settled { good + LOCK_LOST } else { good };
         self.stepped.take_if(|_| self.has_locked);
