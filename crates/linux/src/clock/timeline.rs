@@ -36,6 +36,8 @@ pub(super) struct Timeline {
     local: Span,
     /// How much faster the line runs.
     pub(super) scale: f64,
+    /// The clock whose own rate it took.
+    home: Option<u32>,
 }
 
 /// An oscillator at one moment of the host's.
@@ -77,19 +79,21 @@ impl Timeline {
         raw: Span,
     ) -> Option<Seam> {
         let (old, new) = (Carrier::of(from, raw), Carrier::of(to, raw));
+        let index = to.map(|clock| clock.index);
         let scaled =
             old.pace.zip(new.pace).map(|((old_rate, old_doubt), (new_rate, new_doubt))| {
                 let scale = (1.0 + self.scale) * (1.0 + old_rate) / (1.0 + new_rate) - 1.0;
                 let doubt = old_doubt + new_doubt;
-                // It is most likely back on the oscillator that it began on, so no error need pile up.
-                if to.is_some() && scale.abs() <= doubt {
+                // Back on the oscillator that it began on, no error need pile up.
+                if index.is_some() && index == self.home && scale.abs() <= doubt {
                     (0.0, doubt + scale.abs())
                 } else {
                     (scale, doubt)
                 }
             });
         let scale = scaled.map_or(0.0, |(scale, _)| scale);
-        *self = Self { carrier: new.time, local: self.local(old.time), scale };
+        let home = if scaled.is_some() { self.home } else { index };
+        *self = Self { carrier: new.time, local: self.local(old.time), scale, home };
         scaled.map(|(_, rate_doubt)| Seam { doubt: old.error + new.error, rate_doubt })
     }
 }
