@@ -421,7 +421,7 @@ fn pulses(nic: Nic) -> Vec<Scenario> {
         from_pulses(steady)
             .check(RareReads(&["p0"]))
             .check(NeverSays("gm", r#""clock_class":7,"#))
-            .check(NeverSays("gm", r#""clock_class":52,"#)),
+            .check(NeverSays("slave", r#""clock_class":52,"#)),
         unkept
             .without_system()
             .standing("pulse-unnamed")
