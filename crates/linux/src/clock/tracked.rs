@@ -15,7 +15,9 @@ pub(super) const SLACK: Span = Span::nanos(500);
 const RECOVERY: Span = Span::millis(200);
 /// The kernel keeps a frequency to 2⁻¹⁶ ppm, so a larger difference is somebody's doing.
 const FREQUENCY_STEP: f64 = 2e-11;
-/// Another program's change of frequency that leaves less doubt than this is followed like ours.
+/// Another program's change of frequency is followed like ours if it is as small as a servo's, and
+/// leaves less doubt than this.
+const LARGEST_SLEW: f64 = 10e-6;
 const LARGEST_SLEW_DOUBT: Span = Span::micros(1);
 /// A step that lands within this, and within what a reading can tell, is left to a slew.
 const LANDED: Span = Span::micros(10);
@@ -117,7 +119,8 @@ impl Tracked {
             return None;
         }
         let (at, error) = self.tie.at(now - half);
-        if self.steering.doubt_of(frequency, half + error) <= LARGEST_SLEW_DOUBT {
+        let is_small = (frequency - self.steering.frequency()).abs() <= LARGEST_SLEW;
+        if is_small && self.steering.doubt_of(frequency, half + error) <= LARGEST_SLEW_DOUBT {
             self.steering.change(frequency, at, half + error);
             return None;
         }
