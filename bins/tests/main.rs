@@ -6,6 +6,7 @@
 
 mod attacks;
 mod audit;
+mod boundary;
 mod compatibility;
 mod daemons;
 mod demo;
@@ -16,6 +17,7 @@ mod guarantee;
 mod harness;
 mod history;
 mod identity;
+mod import;
 mod keys;
 mod network;
 mod nts;
@@ -24,6 +26,7 @@ mod outlets;
 mod pipes;
 mod plan;
 mod revocations;
+mod routers;
 mod running;
 mod setup;
 mod simulate;

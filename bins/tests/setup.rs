@@ -146,7 +146,9 @@ fn an_override_is_checked_like_the_file_and_a_value_outside_the_profile_only_war
 #[test]
 fn each_profiles_example_is_valid_with_no_warning() {
     let site = site();
-    for profile in ["iec-61850-9-3", "c37.238-2011", "c37.238-2017", "default"] {
+    for profile in
+        ["iec-61850-9-3", "c37.238-2011", "c37.238-2017", "default", "g.8275.1", "802.1as"]
+    {
         let example = format!("{}/configs/profiles/{profile}.toml", env!("CARGO_MANIFEST_DIR"));
         for (node, role) in [("gm", "grandmaster"), ("pmu1", "slave")] {
             fs::copy(&example, site.path().join(node).join("node.toml")).unwrap();

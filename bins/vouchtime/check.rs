@@ -39,12 +39,21 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
 fn check_clock(arguments: &Arguments) -> Result<(String, Vec<String>)> {
     let config = Config::load(&arguments.file, &arguments.set)?;
-    let (mut warnings, role) = (config.validate()?, config.role());
+    let (halves, mut warnings) = match config.is_template() {
+        true => config.validate().map(|warnings| (vec![config], warnings))?,
+        false => config.halves(&[])?,
+    };
+    let verdicts = halves.iter().map(|own| check_half(own, &mut warnings));
+    Ok((verdicts.collect::<Result<Vec<String>>>()?.join("; downstream: "), warnings))
+}
+
+fn check_half(config: &Config, warnings: &mut Vec<String>) -> Result<String> {
+    let role = config.program();
     config.check_other_files()?;
-    let verdict = if config.is_template() {
+    Ok(if config.is_template() {
         warnings.push(TEMPLATE.into());
         format!("valid settings for a {role}")
-    } else if let Some(enrolment) = Enrolment::load(&config, Access::ReadOnly, &mut warnings)? {
+    } else if let Some(enrolment) = Enrolment::load(config, Access::ReadOnly, warnings)? {
         let (name, roster) = (enrolment.name(), enrolment.roster());
         format!(
             "valid: {role} {name} of site {}, roster version {}",
@@ -53,8 +62,7 @@ fn check_clock(arguments: &Arguments) -> Result<(String, Vec<String>)> {
         )
     } else {
         format!("valid: a plain {role}")
-    };
-    Ok((verdict, warnings))
+    })
 }
 
 fn check_gateway(arguments: &Arguments) -> Result<(String, Vec<String>)> {

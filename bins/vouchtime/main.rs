@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod history;
 mod identity;
+mod import;
 mod json;
 mod manuals;
 mod nts;
@@ -39,6 +40,8 @@ enum Command {
     Identity(identity::Command),
     /// Validate a node's configuration, with its keys and roster
     Check(check::Arguments),
+    /// Turn a configuration of ptp4l into one of ours
+    Import(import::Arguments),
     /// Show how a running daemon stands. It exits with 0 only when all is well
     Status(status::Arguments),
     /// Look this host over for what would keep a daemon from good time
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Nts(command) => nts::run(&command).map(succeed),
         Command::Bench(arguments) => bench::run(&arguments).map(succeed),
         Command::Manuals(arguments) => manuals::run(&arguments, Command::command()).map(succeed),
+        Command::Import(arguments) => import::run(&arguments).map(succeed),
         Command::Check(arguments) => check::run(&arguments).map(succeed),
         Command::Simulate(arguments) => simulate::run(&arguments),
         Command::Daemon { role, arguments } => vouchtime_daemon::run(role, &arguments).map(succeed),

@@ -41,6 +41,7 @@ pub(crate) fn run(Arguments { dir }: &Arguments, tool: clap::Command) -> Result<
     };
     daemons
         .chain([
+            vouchtime_daemon::boundary_command(),
             vouchtime_daemon::gateway::command(),
             key_server::command(),
             proxy::command(),

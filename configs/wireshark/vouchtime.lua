@@ -81,6 +81,7 @@ local RECORDS = {
     { "hello", "generation run" },
     { "grant", "generation run grant_nonce sealed" },
     { "letter", "generation run grant_nonce sealed_length" },
+    { "source error", "source_error_ns" },
 }
 local HOP = "egress generation residence link_delay unvouched bound"
 local KEPT_SEAL = "sync_sent_ns error_ns epoch signature"

@@ -10,8 +10,15 @@ use anyhow::{Context, Result};
 use crate::command::{cargo, output_of, root, succeed};
 use crate::toolchain::{Architecture, Toolchain};
 
-pub(crate) const ROLES: [&str; 6] =
-    ["grandmaster", "transparent-clock", "slave", "gateway", "key-server", "proxy"];
+pub(crate) const ROLES: [&str; 7] = [
+    "grandmaster",
+    "transparent-clock",
+    "slave",
+    "boundary-clock",
+    "gateway",
+    "key-server",
+    "proxy",
+];
 const CAPABILITIES: &str = "CAP_NET_RAW CAP_NET_ADMIN CAP_NET_BIND_SERVICE";
 const IDENTITY: &str = include_str!("../debian/identity.service");
 const SCRIPTS: [(&str, &str); 3] = [
@@ -63,10 +70,19 @@ fn unit(role: &str) -> String {
     };
     let (capabilities, families, nice) = match role {
         "key-server" | "proxy" => ("CAP_NET_BIND_SERVICE".into(), "", "0"),
-        "grandmaster" | "slave" => (format!("{CAPABILITIES} CAP_SYS_TIME"), "AF_PACKET ", "-10"),
+        "grandmaster" | "slave" | "boundary-clock" => {
+            (format!("{CAPABILITIES} CAP_SYS_TIME"), "AF_PACKET ", "-10")
+        }
         _ => (CAPABILITIES.into(), "AF_PACKET ", "-10"),
     };
+    let keys = match role {
+        "boundary-clock" => {
+            "/etc/vouchtime -maxdepth 2 ( -path /etc/vouchtime/downstream/* -o ! -path /etc/vouchtime/*/* )"
+        }
+        _ => "/etc/@FOLDER@ -maxdepth 1",
+    };
     let values = [
+        ("@KEYS@", keys),
         ("@OWN@", own),
         ("@ROLE@", role),
         ("@PURPOSE@", purpose),

@@ -6,6 +6,7 @@ mod chain;
 mod command;
 mod compare;
 mod dist;
+mod exchanges;
 mod flood;
 mod footprint;
 mod fuzz;
@@ -68,6 +69,8 @@ enum Task {
     Compare(compare::Arguments),
     /// Measure real daemons: a transparent clock's memory and processor time, the fastest rate, the largest roster
     Footprint,
+    /// Measure how many signed exchanges across routers a grandmaster answers on one core
+    Exchanges,
     /// Flood each role's ports and the second network, in a private network
     Flood(flood::Arguments),
     /// Measure a grandmaster with many real slaves, and the making and changing of large sites
@@ -150,6 +153,7 @@ fn main() -> Result<()> {
         Task::Released { parts } => released::run(&parts),
         Task::ReleasedCase { name } => released::run_case(&name),
         Task::Compare(arguments) => compare::run(&arguments),
+        Task::Exchanges => exchanges::run(),
         Task::Footprint => footprint::run(),
         Task::Flood(arguments) => flood::run(&arguments),
         Task::Scale(arguments) => scale::run(&arguments),

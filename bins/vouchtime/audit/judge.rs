@@ -12,7 +12,8 @@ use vouchtime_auth::{
     VerifiedSession, Verifier, Witnessed,
 };
 use vouchtime_wire::record::{
-    AnnounceProof, Chain, ProbeReply, Record, Seal, SessionId, SyncId, SyncProof, Witness,
+    AnnounceProof, Chain, ProbeReply, ProbeRequest, Record, Seal, SessionId, SyncId, SyncProof,
+    Witness,
 };
 use vouchtime_wire::{
     Body, ClockIdentity, Correction, Instant, MacAddr, Master, Message, PortIdentity, Span,
@@ -157,6 +158,8 @@ impl Judge {
         let is_signed = self.roster.is_some() && message.tlvs.iter().any(Tlv::is_record);
         match message.body {
             Body::FollowUp(_) => self.waiting.push_back(captured),
+            // One that answers a request across routers is signed for in the Announce after it.
+            Body::Sync(_) if holds::<ProbeRequest>(message) => {}
             Body::Sync(_) => {
                 let checked =
                     if is_signed { self.sync(&captured, message).map(drop) } else { Ok(()) };
@@ -166,7 +169,7 @@ impl Judge {
                 }
             }
             _ if !is_signed => {}
-            Body::Announce(_) => {
+            Body::Announce(_) if !holds::<ProbeReply>(message) => {
                 let (verifier, sessions) = self.learn_sessions(&captured)?;
                 let proof: AnnounceProof = verifier.read(message)?;
                 let session =
@@ -177,7 +180,7 @@ impl Judge {
                 self.in_scope(&captured, |verifier| verifier.peer_delay(message))?;
                 self.senders.insert(captured.sender, message.header.source);
             }
-            Body::Signaling(_) if holds::<ProbeReply>(message) => {
+            Body::Announce(_) | Body::Signaling(_) if holds::<ProbeReply>(message) => {
                 let (verifier, sessions) = self.learn_sessions(&captured)?;
                 verifier.probe_reply(message, sessions.first().ok_or(Reason::BadProbe)?)?;
             }

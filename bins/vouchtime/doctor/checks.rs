@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use vouchtime_auth::Role;
-use vouchtime_daemon::{BRIDGE_RULE, Demands};
+use vouchtime_daemon::{BRIDGE_RULE, Demands, Program};
 use vouchtime_linux::Driver;
 use vouchtime_linux::sandbox::Capability;
 
@@ -30,7 +30,7 @@ pub(super) fn all(host: &Host) -> Vec<Finding> {
             found.problem("configuration", error, "Mend that. `vouchtime check FILE` validates it.")
         }
         Some(Ok(node)) => {
-            found.ok("configuration", format!("It is valid for a {}.", node.role));
+            found.ok("configuration", format!("It is valid for a {}.", node.folder.role));
             node.warnings.iter().for_each(|warning| {
                 found.note("configuration", warning, "Change it, unless it is meant.")
             });
@@ -137,7 +137,8 @@ pub(super) fn capabilities(
     let names = |list: Vec<&Capability>| Vec::from_iter(list.iter().map(|own| own.to_string()));
     let all = names(all.iter().collect()).join(",").to_lowercase();
     // A grandmaster only tells the kernel the TAI offset.
-    let is_slight = node.role == Role::Grandmaster.into() && missing == [&Capability::CAP_SYS_TIME];
+    let is_slight =
+        node.role == Program::Clock(Role::Grandmaster) && missing == [&Capability::CAP_SYS_TIME];
     let (message, remedy) = (
         format!("Run by this user, the daemon would lack {}.", names(missing).join(" and ")),
         format!("sudo setcap {all}+ep {}", node.program.display()),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use vouchtime_auth::NodeRole;
+use vouchtime_daemon::Program;
 use vouchtime_daemon::gateway::{Config, Report};
 use vouchtime_daemon::{Access, key_files};
 use vouchtime_gateway::{Settings, Transport};
@@ -75,12 +75,8 @@ fn examine(
     let listed = enrolment.as_ref().ok().and_then(|own| Some(own.gateways()?.streams().len()));
     let enrolment = enrolment
         .map(|own| Some((own.name().to_string(), own.last_key().map_or(0, crate::site::expiry))));
-    let folder = Folder::examine(
-        (path, NodeRole::Gateway),
-        enrolment,
-        &key_files(&paths.key),
-        &paths.state,
-    )?;
+    let folder =
+        Folder::examine((path, Program::Gateway), enrolment, &key_files(&paths.key), &paths.state)?;
     files(found, &folder, crate::site::now());
     let needed = config.capabilities();
     capabilities(found, &folder, (&needed, &needed));

@@ -6,10 +6,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use vouchtime_auth::Role;
 use vouchtime_auth::files::folder_of;
-use vouchtime_auth::{NodeRole, Role};
 use vouchtime_daemon::config::{Config, SYSTEM_CONFIG};
-use vouchtime_daemon::{Access, Demands, Enrolment};
+use vouchtime_daemon::{Access, Demands, Enrolment, Program};
 use vouchtime_linux::sandbox::{self, Capability};
 use vouchtime_linux::{Driver, HardwareStamping, Link, Transport, process};
 use vouchtime_service::cli::block_on;
@@ -48,7 +48,7 @@ pub(super) struct Node {
 
 /// What is looked at for a node of any role.
 pub(super) struct Folder {
-    pub(super) role: NodeRole,
+    pub(super) role: Program,
     /// The node's name and when its last key expires, unless it is plain; or what is wrong with its files.
     pub(super) enrolment: Result<Option<(String, u64)>, String>,
     /// The package's unit runs it, and gives it its capabilities.
@@ -151,22 +151,33 @@ impl Node {
         interfaces: &[String],
         overrides: &[String],
     ) -> Result<Self> {
-        let mut config = Config::load(path, overrides)?;
-        let mut warnings = config.replace_ports(interfaces);
-        warnings.extend(config.validate()?);
-        config.check_other_files()?;
-        let (role, demands) = (config.role(), Demands::of(&config));
-        let enrolment =
-            Enrolment::load(&config, Access::ReadOnly, &mut Vec::new()).map(|enrolment| {
-                enrolment.map(|own| {
-                    (own.name().to_string(), own.last_key().map_or(0, crate::site::expiry))
-                })
-            });
+        let (halves, warnings) = Config::load(path, overrides)?.halves(interfaces)?;
+        halves.iter().try_for_each(Config::check_other_files)?;
+        let config = halves.first().context("there is no node")?;
+        let (role, mut demands) = (config.role(), Demands::of(config));
+        for other in halves[1..].iter().map(Demands::of) {
+            demands.interfaces.extend(other.interfaces);
+            demands.key_files.extend(other.key_files);
+            let further = Vec::from_iter(
+                other.capabilities.into_iter().filter(|own| !demands.capabilities.contains(own)),
+            );
+            demands.capabilities.extend(further);
+        }
+        // Of a boundary clock's two, the one that ends first.
+        let enrolments =
+            halves.iter().map(|own| Enrolment::load(own, Access::ReadOnly, &mut Vec::new()));
+        let enrolment = enrolments.collect::<Result<Vec<_>>>().map(|all| {
+            let ends = all
+                .iter()
+                .flatten()
+                .map(|own| (own.name().to_string(), own.last_key().map_or(0, crate::site::expiry)));
+            ends.min_by_key(|own| own.1)
+        });
         Ok(Self {
             role,
             warnings,
             folder: Folder::examine(
-                (path, role.into()),
+                (path, config.program()),
                 enrolment,
                 &demands.key_files,
                 &config.state_folder(),
@@ -180,7 +191,7 @@ impl Node {
 impl Folder {
     /// That of the configuration at `path`.
     pub(super) fn examine(
-        (path, role): (&Path, NodeRole),
+        (path, role): (&Path, Program),
         enrolment: Result<Option<(String, u64)>>,
         key_files: &[PathBuf],
         state: &Path,
@@ -194,7 +205,7 @@ impl Folder {
             })
         });
         let program = env::current_exe()?.with_file_name(format!("vouchtime-{role}"));
-        let packaged = Path::new(role.clock().map_or(GATEWAY_CONFIG, |_| SYSTEM_CONFIG));
+        let packaged = Path::new(role.role().map_or(GATEWAY_CONFIG, |_| SYSTEM_CONFIG));
         Ok(Self {
             role,
             enrolment: enrolment.map_err(|error| format!("{error:#}")),

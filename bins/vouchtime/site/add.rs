@@ -8,6 +8,7 @@ use vouchtime_auth::files;
 use vouchtime_auth::{Name, NodeRole, PublicKeys, Role};
 use vouchtime_daemon::Program;
 
+use super::boundary::{self, DOWNSTREAM_EXAMPLE, UPSTREAM_EXAMPLE, Upstream, Upstreams};
 use super::dates::{Period, date, in_utc, roster_now};
 use super::editor::{Editor, Place};
 use super::folder::{CONFIG_FILE, GATEWAY_EXAMPLE, certified_hosts, example_config, shown};
@@ -21,6 +22,8 @@ pub(crate) struct Arguments {
     place: Place,
     #[command(flatten)]
     nodes: Nodes,
+    #[command(flatten)]
+    upstreams: Upstreams,
     /// A key server, for the proxies. A site has one
     #[arg(long, value_name = "NAME")]
     key_server: Option<Name>,
@@ -46,10 +49,29 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         let request = request::load(path)?;
         new.push((request.name().clone(), request.role(), Some(request.keys())));
     }
+    let upstreams = arguments.upstreams.check(&arguments.place.dir)?;
+    for Upstream { name, .. } in &upstreams {
+        // It may have made its own keys for this site.
+        if !new
+            .iter()
+            .any(|own| own.0 == *name && own.1 == Role::Grandmaster.into() && own.2.is_some())
+        {
+            new.push((name.clone(), Role::Grandmaster.into(), None));
+        }
+    }
+    let boundaries = &arguments.nodes.boundary_clock;
+    let requested = Vec::from_iter(
+        new.iter()
+            .filter(|own| own.2.is_some() && own.1 == Role::Slave.into())
+            .map(|own| own.0.clone()),
+    );
+    new.retain(|own| {
+        own.2.is_some() || !(boundaries.contains(&own.0) && requested.contains(&own.0))
+    });
     let has_nodes = !new.is_empty() || !arguments.spare_for.is_empty();
     ensure!(
         has_nodes || arguments.key_server.is_some(),
-        "say whom to add: --grandmaster, --transparent-clock, --slave, --gateway, --key-server, --spare-for or --request"
+        "say whom to add: --grandmaster, --transparent-clock, --slave, --boundary-clock, --upstream, --gateway, --key-server, --spare-for or --request"
     );
     if let Some(given) = arguments
         .address
@@ -132,7 +154,18 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
             editor.notes.push(format!("If the site uses the second network, the other nodes need {name} under their [addresses]."));
         }
         let hosts = addresses::hosts(name, &arguments.address);
-        editor.configure(folder, example_config(role).to_owned() + &table, hosts);
+        let example = if boundaries.contains(name) {
+            editor.notes.push(format!(
+                "It is a boundary clock, so first enrol it in the site that it is to serve:\n  {}",
+                boundary::next_step(&folder)
+            ));
+            UPSTREAM_EXAMPLE
+        } else if upstreams.iter().any(|own| own.name == *name) {
+            DOWNSTREAM_EXAMPLE
+        } else {
+            example_config(role)
+        };
+        editor.configure(folder, example.to_owned() + &table, hosts);
     }
     if let Some(name) = &arguments.key_server {
         key_server::create(
@@ -151,7 +184,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
     editor.notes.push(format!("The new keys last until {}.", date(in_utc(until))));
-    editor.publish()
+    editor.publish()?;
+    upstreams.iter().try_for_each(|own| {
+        Ok(writeln!(console::Out, "Start it with:\n  {}", own.join(&arguments.place.dir)?)?)
+    })
 }
 
 fn add_spare(

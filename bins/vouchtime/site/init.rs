@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use vouchtime_auth::files::{self, printable};
 use vouchtime_auth::{Gateways, Member, Name, NodeKeys, Role, Signer, Site, Stream};
+use vouchtime_daemon::Program;
 use vouchtime_daemon::config::{AUTHORITY_FILE, KEY_FILE, NTS_CA_FILE, ROSTER_FILE};
 use vouchtime_files::{Length, SECOND};
 use vouchtime_identity::Grant;
 use vouchtime_nts::Issuer;
 use vouchtime_wire::Span;
 
+use super::boundary::{self, DOWNSTREAM_EXAMPLE, UPSTREAM_EXAMPLE, Upstreams};
 use super::chain::{self, OwnAddress};
 use super::dates::{Period, date, expiry, now, roster_now};
 use super::folder::{
@@ -39,15 +41,17 @@ pub(super) const OWN_FILES: [&str; 9] = [
 ];
 
 #[derive(clap::Args)]
-#[command(mut_arg("grandmaster", |argument| argument.required_unless_present_any(["from", "gateway", "key_server"])))]
+#[command(mut_arg("grandmaster", |argument| argument.required_unless_present_any(["from", "gateway", "key_server", "upstream"])))]
 pub(crate) struct Arguments {
     /// Where to write the site
     dir: PathBuf,
     /// A file that describes the whole site, such as configs/sites/two-bays.toml
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["grandmaster", "transparent_clock", "slave", "chain", "address", "max_guarantee"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["grandmaster", "transparent_clock", "slave", "boundary_clock", "upstream", "chain", "address", "max_guarantee"])]
     from: Option<PathBuf>,
     #[command(flatten)]
     nodes: Nodes,
+    #[command(flatten)]
+    upstreams: Upstreams,
     /// A key server, for the proxies
     #[arg(long, value_name = "NAME")]
     key_server: Option<Name>,
@@ -106,11 +110,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let planned = arguments.from.as_deref().map(Plan::load).transpose()?;
     let planned =
         planned.map(|plan| Layout { address: plan.addresses.clone(), plan, ..Layout::default() });
-    let nodes =
-        planned.as_ref().map_or_else(|| arguments.nodes.clocks(), |own| own.plan.nodes.clone());
+    let upstreams = arguments.upstreams.check(&arguments.dir)?;
+    let mut nodes =
+        Vec::from_iter(upstreams.iter().map(|own| (own.name.clone(), Role::Grandmaster)));
+    nodes.extend(
+        planned.as_ref().map_or_else(|| arguments.nodes.clocks(), |own| own.plan.nodes.clone()),
+    );
     let (gateways, key_server) = (arguments.nodes.gateway.clone(), arguments.key_server.clone());
-    let layout =
-        &Layout { gateways, key_server, ..planned.unwrap_or_else(|| arguments.layout.clone()) };
+    let mut layout =
+        Layout { gateways, key_server, ..planned.unwrap_or_else(|| arguments.layout.clone()) };
+    let configs = &mut layout.plan.configs;
+    configs.extend(upstreams.iter().map(|own| (own.name.clone(), DOWNSTREAM_EXAMPLE.into())));
+    configs.extend(
+        arguments.nodes.boundary_clock.iter().map(|own| (own.clone(), UPSTREAM_EXAMPLE.into())),
+    );
+    let layout = &layout;
     ensure!(
         nodes.is_empty()
             || arguments.from.is_some()
@@ -153,7 +167,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
         "Made site {} in {dir}.{lasting}\n\nCopy each node's folder to that node, and start it:",
         site.roster.site()
     )?;
-    for (name, role) in &nodes {
+    for upstream in &upstreams {
+        writeln!(out, "  {}", upstream.join(&arguments.dir)?)?;
+    }
+    let is_boundary = |name: &Name| {
+        Program::of(&arguments.dir.join(name.as_str()).join(CONFIG_FILE), &[])
+            == Some(Program::BoundaryClock)
+    };
+    let (boundaries, others): (Vec<_>, Vec<_>) = nodes[upstreams.len()..]
+        .iter()
+        .partition(|own| layout.plan.configs.contains_key(&own.0) && is_boundary(&own.0));
+    for (name, role) in others {
         let ports = match role {
             _ if arguments.from.is_some() => "",
             Role::TransparentClock if !layout.chain => " -i eth0 -i eth1",
@@ -169,6 +193,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     }
     if let Some(name) = &layout.key_server {
         writeln!(out, "  {}", key_server::start_command(&arguments.dir, name))?;
+    }
+    for (name, _) in boundaries {
+        writeln!(
+            out,
+            "\nEnrol boundary clock {name} in the site that it is to serve:\n  {}",
+            boundary::next_step(&arguments.dir.join(name.as_str()))
+        )?;
     }
     Ok(writeln!(
         out,

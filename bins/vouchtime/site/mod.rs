@@ -2,6 +2,7 @@
 
 mod add;
 mod addresses;
+mod boundary;
 mod certify;
 mod chain;
 mod change;

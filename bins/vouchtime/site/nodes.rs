@@ -14,6 +14,9 @@ pub(super) struct Nodes {
     /// A slave; repeat for more
     #[arg(long, value_name = "NAME")]
     slave: Vec<Name>,
+    /// A boundary clock, which takes this site's time to another site; repeat for more
+    #[arg(long, value_name = "NAME")]
+    pub(super) boundary_clock: Vec<Name>,
     /// A gateway; repeat for more
     #[arg(long, value_name = "NAME")]
     pub(super) gateway: Vec<Name>,
@@ -30,6 +33,7 @@ impl Nodes {
             (&self.grandmaster, Role::Grandmaster),
             (&self.transparent_clock, Role::TransparentClock),
             (&self.slave, Role::Slave),
+            (&self.boundary_clock, Role::Slave),
         ];
         by_role
             .iter()

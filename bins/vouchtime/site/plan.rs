@@ -7,15 +7,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
 use vouchtime_auth::{Name, Role, Survey, SurveyedLink};
+use vouchtime_daemon::Program;
 use vouchtime_daemon::config::Config;
 use vouchtime_files::{FormatV1, parse_annotated, printable, read_text};
 
 use super::addresses::Given;
+use super::boundary::UPSTREAM_EXAMPLE;
 use super::folder::example_config;
 use super::survey::Figure;
 use crate::console;
 
 const MAX_LEN: usize = 4 << 20;
+const GRANDMASTER: Program = Program::Clock(Role::Grandmaster);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -41,7 +44,7 @@ struct File {
 #[derive(Deserialize)]
 struct Node {
     name: Name,
-    role: Role,
+    role: Program,
     /// On the second network.
     address: Option<String>,
     /// Further names that its NTS certificate is to have.
@@ -159,12 +162,10 @@ impl File {
         }
         self.node
             .iter()
-            .filter(|own| own.role == Role::Slave)
+            .filter(|own| own.role.role() == Some(Role::Slave))
             .for_each(|own| drop(next.remove(own.name.as_str())));
         let is_fed = |own: &&Node| {
-            own.role == Role::Grandmaster
-                || own.keys.contains_key("port")
-                || own.keys.contains_key("ntp")
+            own.role == GRANDMASTER || own.keys.contains_key("port") || own.keys.contains_key("ntp")
         };
         let (mut open, mut reached) = (
             Vec::from_iter(self.node.iter().filter(is_fed).map(|own| own.name.as_str())),
@@ -182,9 +183,16 @@ impl File {
     }
 
     fn config(&self, node: &Node, cabling: &[Cabled<'_>]) -> Result<String> {
-        let mut table: Table = example_config(node.role).parse()?;
+        let role =
+            node.role.role().context("only clocks belong here: add the others with `site add`")?;
+        let example = if node.role == Program::BoundaryClock {
+            UPSTREAM_EXAMPLE
+        } else {
+            example_config(role)
+        };
+        let mut table: Table = example.parse()?;
         table.remove("port");
-        let of_role = match node.role {
+        let of_role = match role {
             Role::Grandmaster => &self.grandmasters,
             Role::TransparentClock => &self.transparent_clocks,
             Role::Slave => &self.slaves,
@@ -265,7 +273,7 @@ impl Plan {
         {
             bail!("the name {name} is given twice");
         }
-        ensure!(file.node.iter().any(|own| own.role == Role::Grandmaster), "it has no grandmaster");
+        ensure!(file.node.iter().any(|own| own.role == GRANDMASTER), "it has no grandmaster");
         let (mut plan, scratch) = (Self::default(), tempfile::tempdir()?);
         let (cabling, trial) = (file.cabling(&mut plan.survey)?, scratch.path().join("node.toml"));
         let members = BTreeSet::from_iter(file.node.iter().map(|own| &own.name));
@@ -303,7 +311,7 @@ impl Plan {
             let config = make().with_context(|| format!("node {}", node.name))?;
             plan.configs.insert(node.name.clone(), config);
             plan.hosts.insert(node.name.clone(), node.hosts.clone());
-            plan.nodes.push((node.name.clone(), node.role));
+            plan.nodes.extend(node.role.role().map(|role| (node.name.clone(), role)));
         }
         if let Some(name) = file.cut_off() {
             bail!("no links lead from a grandmaster to {name}; a slave passes no time on");

@@ -61,8 +61,7 @@ impl Daemon {
             Some(own @ Program::Proxy) => {
                 (proxy::Config::load(path, set, unsaid)?.paths().state, own)
             }
-            _ => Config::load(path, set)
-                .map(|own| (own.state_folder(), Program::Clock(own.role())))?,
+            _ => Config::load(path, set).map(|own| (own.state_folder(), own.program()))?,
         })
     }
 
@@ -135,16 +134,6 @@ pub(crate) fn run(Arguments { daemon, watch }: &Arguments) -> Result<ExitCode> {
             daemon.present(*watch, |own: &IdentityReport| (own.ok, identity::parts(own)))
         }
         _ if *watch => watch::clock(&Config::load(&daemon.config, &daemon.set)?),
-        _ => daemon.show(|own: &Report| {
-            (
-                own.ok,
-                vec![
-                    vec![text::headline(own)],
-                    text::trouble(own),
-                    text::facts(own),
-                    text::path(own),
-                ],
-            )
-        }),
+        _ => daemon.show(|own: &Report| (own.ok, text::parts(own))),
     }
 }

@@ -22,14 +22,28 @@ pub(super) fn age(millis: u64) -> String {
     humantime::format_duration(Duration::from_secs(millis / 1000)).to_string()
 }
 
+/// Its paragraphs, and then those of a boundary clock's second half.
+pub(super) fn parts(report: &Report) -> Vec<Vec<String>> {
+    let mut all = vec![vec![headline(report)], trouble(report), facts(report), path(report)];
+    if let Some(second) = &report.downstream {
+        all.extend([
+            vec![format!("downstream, {}", headline(second))],
+            trouble(second),
+            facts(second),
+        ]);
+    }
+    all
+}
+
 pub(super) fn headline(report: &Report) -> String {
-    let Report { name, role, state, .. } = report;
+    let Report { name, program: role, state, .. } = report;
+    let alarms = report.alarms.len() + report.downstream.as_ref().map_or(0, |own| own.alarms.len());
     let to = report
         .grandmaster
         .as_ref()
         .filter(|_| state == "locked")
         .map_or(String::new(), |name| format!(" to {name}"));
-    format!("{role} {name}: {}{to}, {}", printable(state), verdict(report.ok, report.alarms.len()))
+    format!("{role} {name}: {}{to}, {}", printable(state), verdict(report.ok, alarms))
 }
 
 pub(super) fn verdict(is_ok: bool, alarms: usize) -> String {

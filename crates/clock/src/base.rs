@@ -14,16 +14,16 @@ pub(crate) use vouchtime_auth::{
     Verifier, Witnessed,
 };
 pub(crate) use vouchtime_wire::record::{
-    self, Aggregate, AnnounceProof, Broadcast, Chain, Challenge, Cookie, Grant, Group, Hello, Hop,
-    Ingress, LeapNotice, Letter, Nonce, Origin, PROBE_LEN, PeerDelayProof, ProbeReply,
-    ProbeRequest, Registration, SYNC_LEN, Seal, SessionId, SiteTag, Sought, SyncId, SyncProof,
-    TICKET, Witness,
+    self, Aggregate, AnnounceProof, Broadcast, Chain, Challenge, Cookie, EXCHANGE_LEN, Grant,
+    Group, Hello, Hop, Ingress, LeapNotice, Letter, Nonce, Origin, PROBE_LEN, PeerDelayProof,
+    ProbeReply, ProbeRequest, Registration, SYNC_LEN, Seal, SessionId, SiteTag, Sought,
+    SourceError, SyncId, SyncProof, TICKET, Witness,
 };
 pub(crate) use vouchtime_wire::{
     AlternateTime, Announce, Body, Budget, ClockIdentity, ClockQuality, Codec, Correction,
-    DecodeError, Destination, Endpoint, Flags, Header, Instant, Leap, Local, MAX_MESSAGE_LEN,
-    MacAddr, Management, Master, Message, MessageType, Packet, Peer, PortIdentity, Power, Reader,
-    Reading, Response, Span, Timestamp, Tlv, Utc, Vlan,
+    DecodeError, Destination, Endpoint, Flags, Header, Instant, Leap, Lease, Local,
+    MAX_MESSAGE_LEN, MacAddr, Management, Master, Message, MessageType, Negotiation, Packet, Peer,
+    PortIdentity, Power, Reader, Reading, Response, Span, Timestamp, Tlv, Utc, Vlan,
 };
 
 /// What a [`Node`](crate::Node) is promised to be, and so each part that it holds behind a trait.

@@ -90,9 +90,10 @@ pub use event::{
     Notice, PortHealth, PortState, Quality, Share, State, Status, Term, Voucher,
 };
 pub use follow::{Holdover, Vote, Worst};
+pub use instance::PortFacts;
 pub use io::{Attachment, Carrier, Datagram, Outgoing, Token, Transmit};
 pub use node::Node;
-pub use reference::SourceReport;
+pub use reference::{Handover, SourceReport};
 pub use serve::Served;
 pub use tickets::{Correspondent, MAX_LETTER_LEN, Sieve};
 pub use work::{Job, JobDone};

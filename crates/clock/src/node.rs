@@ -9,9 +9,9 @@ use crate::config::{Credentials, Settings, ValidSettings};
 use crate::estimate::Seam;
 use crate::event::{Event, Heard, KeptTime, PortHealth, Quality, Status};
 use crate::follow::{Holdover, Vote, Worst};
-use crate::instance::Instance;
+use crate::instance::{Instance, PortFacts};
 use crate::io::{Attachment, Datagram, Outgoing, Place, Token, Transmit};
-use crate::reference::SourceReport;
+use crate::reference::{Handover, SourceReport};
 use crate::serve::Served;
 use crate::tickets::{Correspondent, Sieve};
 use crate::work::{Job, JobDone};
@@ -124,6 +124,42 @@ impl Node {
         parts.server.handle_source(env, Some(report.into_reference(now)));
     }
 
+    /// A signed slave's time, for the grandmaster of another site that runs on the same oscillator.
+    pub fn handover(&mut self, now: Reading) -> Option<Handover> {
+        let Instance { env, parts, .. } = self.main.at(now);
+        parts.follower.handover(env)
+    }
+
+    /// Takes that, as a grandmaster with [`TimeSource::Boundary`](crate::TimeSource::Boundary). Call it several times a second, and
+    /// never with one from before a seam or a jump of the clock.
+    pub fn handle_handover(&mut self, now: Reading, handover: Handover) {
+        let Instance { env, parts, .. } = self.main.at(now);
+        parts.server.handle_handover(env, handover);
+    }
+
+    /// The answers to a Management message from the node's own host. They change nothing, so they are
+    /// given in every mode. `facts` has what the driver knows of each port.
+    ///
+    /// Each port answers for itself. For the clock, the first instance in the request's domain
+    /// answers, or else the node's own.
+    pub fn manage(
+        &mut self,
+        now: Reading,
+        request: &[u8],
+        mut facts: &[PortFacts],
+    ) -> Vec<Vec<u8>> {
+        let Ok(request) = Message::decode(request) else { return Vec::new() };
+        let is_named = |own: &Instance| own.env.settings.domain == request.header.domain;
+        let (has_named, mut answers) = (self.instances().any(|own| is_named(own)), Vec::new());
+        for (index, instance) in self.instances().enumerate() {
+            let own = facts.split_off(..instance.env.settings.ports.len()).unwrap_or_default();
+            if is_named(instance) || !has_named && index == 0 {
+                answers.extend(instance.at(now).answers(0, &request, own, answers.is_empty()));
+            }
+        }
+        answers.iter().map(Message::encode).collect()
+    }
+
     /// The unsteered clock is no longer the one that earlier readings came from: it has jumped, or
     /// other hardware has taken its place. All that was measured against it is forgotten.
     pub fn handle_clock_jump(&mut self, now: Reading, is_same_oscillator: bool) {
@@ -222,8 +258,9 @@ impl Node {
         }
     }
 
-    /// Call last. It ends any slew, which would otherwise go on for ever.
+    /// Call last. It ends any slew and any unicast, which would otherwise go on.
     pub fn handle_stop(&mut self, now: Reading) {
+        self.instances().for_each(|instance| instance.at(now).cancel_leases());
         self.handle_steering(now, false);
     }
 

@@ -1,9 +1,9 @@
 //! What a server hears of its source, in one form for every kind: the host's clock, a pulse, or the
 //! time that a follower has locked to. It is all that passes between two instances.
 
-use vouchtime_wire::{Flags, Instant, Leap, Local, Reading, Span, Utc};
-
-use crate::estimate::Line;
+use crate::base::*;
+use crate::config::{RECEIPT_TIMEOUT, Settings};
+use crate::estimate::{Line, Seam};
 use crate::event::{HOLDOVER, LOCKED};
 use crate::io::Env;
 use crate::masters::Announced;
@@ -117,5 +117,62 @@ impl Reference {
     /// The same, as a slave passes it on.
     pub(crate) fn passed_on(self, is_in_holdover: bool) -> Self {
         Self { class: if is_in_holdover { self.class.max(HOLDOVER) } else { self.class }, ..self }
+    }
+}
+
+/// The time that a plain boundary clock has locked to.
+pub(crate) struct PlainTime {
+    pub(crate) line: Line,
+    /// Absent if its master's timescale is not PTP's.
+    pub(crate) utc: Option<Utc>,
+    /// The grandmaster whose samples it rests on, while those come.
+    pub(crate) grandmaster: Option<Announce>,
+}
+
+/// What is proved of true time at any moment, from what a slave knew at one.
+pub(crate) trait Truth: Portable {
+    /// How far `line` can be from it at `at`, if anything vouches for that.
+    fn distance(&self, line: Line, at: Instant<Local>) -> Option<Span>;
+
+    /// The part of that distance which the upstream site's own source has at `at`, and how much faster
+    /// or slower than that site's time `line` can then run.
+    fn drift(&self, line: Line, at: Instant<Local>) -> Option<(Span, f64)>;
+}
+
+/// What a signed boundary clock's slave hands to its grandmaster: the time, and all that is proved of
+/// it. It is good only on the oscillator that both share.
+#[derive(Clone)]
+pub struct Handover {
+    pub(crate) reference: Reference,
+    pub(crate) truth: Arc<dyn Truth>,
+    /// The seams that the oscillator has had since.
+    pub(crate) seam: Option<Seam>,
+}
+
+impl Handover {
+    pub(crate) fn cross(&mut self, seam: Seam) {
+        let earlier = self.seam.unwrap_or(Seam { doubt: Span::ZERO, rate_doubt: 0.0, ..seam });
+        let (doubt, rate_doubt) =
+            (earlier.doubt + seam.doubt, earlier.rate_doubt + seam.rate_doubt);
+        self.seam = Some(Seam { doubt, rate_doubt, ..earlier });
+    }
+
+    /// The source error to sign for a timescale that is `served` now.
+    ///
+    /// It holds until an Announce that leaves before the next look has expired, since a released slave
+    /// takes it as it is. A later slave ages it in holdover, and it is large enough for that too.
+    pub(crate) fn error(&self, settings: &Settings, served: Line) -> Option<Span> {
+        let interval = Span::from_log_secs(settings.log_announce_interval);
+        let ahead = interval * RECEIPT_TIMEOUT.into() + interval / 2;
+        let (now, then) = (served.since, served.since + ahead);
+        let ends = self.truth.distance(served, now)?.max(self.truth.distance(served, then)?);
+        // Between the ends the oscillator may bend true time by an eighth of this, and by the later
+        // one the timescale may have left its line by half.
+        let bent = Span::from_secs_f64(0.625 * settings.wander * ahead.as_secs_f64().powi(2));
+        let (upstream, rate) = self.truth.drift(served, now)?;
+        let (doubt, rate_doubt) = self.seam.map_or((Span::ZERO, 0.0), |seam| {
+            (seam.doubt + (then - seam.at).times(seam.rate_doubt), seam.rate_doubt)
+        });
+        Some((ends + bent + doubt).max(settings.covering(upstream, rate + rate_doubt)))
     }
 }

@@ -71,16 +71,23 @@ impl Demands {
 
 /// The helper that opens hardware clocks, if any may be used: the daemon itself can open no device.
 /// Call it before any key is read.
-pub(crate) fn start_opener(config: &Config) -> Result<Option<PhcOpener>> {
-    let is_needed = Demands::of(config).capabilities.contains(&Capability::CAP_NET_ADMIN);
+pub(crate) fn start_opener(halves: &[Config]) -> Result<Option<PhcOpener>> {
+    let is_needed =
+        halves.iter().any(|own| Demands::of(own).capabilities.contains(&Capability::CAP_NET_ADMIN));
     let opener = is_needed.then(PhcOpener::start).transpose();
     opener.context("cannot start the helper that opens clocks")
 }
 
 /// Call it before any thread is started.
-pub(crate) fn confine(config: &Config) -> Result<Kept> {
-    let Demands { capabilities, key_files, chrony_socket, .. } = Demands::of(config);
+pub(crate) fn confine(halves: &[Config]) -> Result<Kept> {
     let mut needs = Needs::default();
+    let followed = Vec::from_iter(halves.iter().flat_map(|config| add_needs(config, &mut needs)));
+    vouchtime_service::confine::confine(needs, followed)
+}
+
+/// Returns the files that it reads again whenever they are replaced.
+fn add_needs(config: &Config, needs: &mut Needs) -> Vec<PathBuf> {
+    let Demands { capabilities, key_files, chrony_socket, .. } = Demands::of(config);
     needs.owned.push(config.state_folder());
     if !config.file.nts.servers.0.is_empty() {
         needs.readable.extend(RESOLVER.map(PathBuf::from));
@@ -94,11 +101,8 @@ pub(crate) fn confine(config: &Config) -> Result<Kept> {
     let is_insisted = config.file.clock.steer == Steer::Chrony;
     needs.reached.extend(chrony_socket.filter(|socket| is_insisted || folder_of(socket).exists()));
     needs.reached.extend(config.file.alarms.syslog.path().filter(|socket| socket.exists()));
-    needs.capabilities = capabilities;
+    needs.capabilities.extend(capabilities);
     let roster = (!key_files.is_empty()).then_some(config.paths().roster);
     let tls_files = config.file.nts.listen.iter().flat_map(|_| config.tls_files());
-    vouchtime_service::confine::confine(
-        needs,
-        key_files.into_iter().chain(roster).chain(tls_files).chain([config.path().into()]),
-    )
+    key_files.into_iter().chain(roster).chain(tls_files).chain([config.path().into()]).collect()
 }

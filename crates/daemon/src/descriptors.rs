@@ -6,7 +6,7 @@ use vouchtime_linux::process;
 use crate::config::Config;
 
 /// For the runtimes, the output, the keys, the roster, the state and the sockets that listen.
-const OWN: usize = 48;
+const OWN: usize = 49;
 /// For an alarm command's pipes, ClockBound's files, or the page's socket.
 const PER_EXTRA: usize = 3;
 /// Its sockets, their filters and its clock, and those of its next opening.
@@ -33,7 +33,8 @@ impl ClientShares {
             + PER_EXTRA * extras.into_iter().filter(|own| *own).count()
             + PER_PORT * config.port_plans().len()
             + PER_SERVER * config.file.nts.servers.0.len();
-        let spare = process::raise_descriptor_limit().saturating_sub(own);
+        let halves = 1 + usize::from(config.is_upstream() || config.is_downstream());
+        let spare = (process::raise_descriptor_limit() / halves).saturating_sub(own);
         let (status, site) = (spare / 4, if config.collects() { spare / 8 } else { 0 });
         Self { status, site, key_exchange: (spare - status - site).max(1) }
     }

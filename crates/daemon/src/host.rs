@@ -10,11 +10,14 @@ use vouchtime_linux::HostReading;
 use vouchtime_linux::sandbox::Capability::*;
 use vouchtime_wire::{Instant, Local};
 
+use crate::program::Program;
+
 /// The command that gives this program all that its role can need.
-pub(crate) fn setcap(role: Role) -> String {
+pub(crate) fn setcap(program: Program) -> String {
     let mut capabilities = vec![CAP_NET_RAW, CAP_NET_ADMIN, CAP_NET_BIND_SERVICE];
-    capabilities.extend((role != Role::TransparentClock).then_some(CAP_SYS_TIME));
-    vouchtime_service::host::setcap(&format!("vouchtime-{role}"), &capabilities)
+    capabilities
+        .extend((program != Program::Clock(Role::TransparentClock)).then_some(CAP_SYS_TIME));
+    vouchtime_service::host::setcap(&format!("vouchtime-{program}"), &capabilities)
 }
 
 /// A reading of the host's oscillator, which nothing steers.

@@ -22,9 +22,9 @@
 //! ```
 
 // Each module uses only those before it.
-mod host;
-
 mod program;
+
+mod host;
 
 mod header;
 
@@ -43,6 +43,8 @@ mod alarm;
 mod output;
 
 mod status;
+
+mod management;
 
 mod flood;
 
@@ -73,7 +75,9 @@ mod driver;
 mod cli;
 
 pub use alarm::Alarm;
-pub use cli::{Arguments, command, main, run};
+pub use cli::{
+    Arguments, boundary_clock, boundary_command, command, main, run, run_boundary_clock,
+};
 pub use confine::Demands;
 pub use enrolment::Enrolment;
 pub use evidence::{Refused, evidence_files};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use vouchtime_auth::Role;
 use vouchtime_service::config;
 
@@ -21,6 +21,8 @@ pub enum Program {
     KeyServer,
     /// `vouchtime-proxy`.
     Proxy,
+    /// `vouchtime-boundary-clock`.
+    BoundaryClock,
 }
 
 impl Program {
@@ -50,6 +52,16 @@ impl Program {
             Self::Gateway => "gateway",
             Self::KeyServer => "key-server",
             Self::Proxy => "proxy",
+            Self::BoundaryClock => "boundary-clock",
+        }
+    }
+
+    /// Its role in the site that it takes its time from or serves, if it keeps time.
+    pub fn role(self) -> Option<Role> {
+        match self {
+            Self::Clock(role) => Some(role),
+            Self::BoundaryClock => Some(Role::Slave),
+            Self::Gateway | Self::KeyServer | Self::Proxy => None,
         }
     }
 
@@ -70,6 +82,7 @@ impl FromStr for Program {
 
     fn from_str(role: &str) -> Result<Self, String> {
         let all = Vec::from_iter(Role::ALL.iter().copied().map(Self::Clock).chain([
+            Self::BoundaryClock,
             Self::Gateway,
             Self::KeyServer,
             Self::Proxy,
@@ -78,6 +91,24 @@ impl FromStr for Program {
         let found = all.iter().find(|own| own.as_str().eq_ignore_ascii_case(role.trim()));
         found.copied().ok_or_else(|| format!("{role:?} is no role: expected {}", expected()))
     }
+}
+
+impl Serialize for Program {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for Program {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// Reads the name of a daemon that keeps time as its [`Program::role`].
+pub(crate) fn role_of<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Role, D::Error> {
+    let program = Program::deserialize(deserializer)?;
+    program.role().ok_or_else(|| de::Error::custom(format!("a {program} keeps no time")))
 }
 
 impl fmt::Display for Program {

@@ -7,7 +7,7 @@ use std::fmt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType::{Counter, Gauge};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use vouchtime_auth::{Name, Reason, Role};
 use vouchtime_clock::PortState;
 use vouchtime_service::status::{Metrics, fetch};
@@ -15,15 +15,21 @@ use vouchtime_service::status::{Metrics, fetch};
 use crate::alarm::Alarm;
 use crate::config::{Config, Mode};
 use crate::output::{CrossCheck, Guaranteed, HopLine};
+use crate::program::Program;
 
 /// A daemon's answer. `docs/operations.md` describes each field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the manual has them")]
+#[serde(remote = "Self")]
 #[non_exhaustive]
 pub struct Report {
     pub ok: bool,
     pub name: Name,
+    /// In the site that it reports of. JSON has `program` under this name.
+    #[serde(skip, default = "any_role")]
     pub role: Role,
+    #[serde(rename = "role")]
+    pub program: Program,
     pub mode: Mode,
     pub steer: String,
     pub state: String,
@@ -60,6 +66,30 @@ pub struct Report {
     pub cross_checks: Vec<CrossCheck>,
     pub obstacle: Option<Alarm>,
     pub alarms: Vec<Alarm>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub downstream: Option<Box<Report>>,
+}
+
+fn any_role() -> Role {
+    Role::Slave
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Report {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut own = Self::deserialize(deserializer)?;
+        own.role = match own.program {
+            // Only a slave states SmpSynch.
+            Program::BoundaryClock if own.smp_synch.is_none() => Role::Grandmaster,
+            program => program.role().ok_or_else(|| de::Error::custom("it keeps no time"))?,
+        };
+        Ok(own)
+    }
 }
 
 /// One port of a [`Report`].
@@ -109,7 +139,7 @@ pub struct NtpReport {
 impl Report {
     /// Asks the daemon that runs with this configuration.
     pub fn fetch(config: &Config) -> anyhow::Result<Self> {
-        fetch(&config.state_folder(), &format!("vouchtime-{}", config.role()))
+        fetch(&config.state_folder(), &format!("vouchtime-{}", config.program()))
     }
 }
 
@@ -161,7 +191,7 @@ impl Collector for Report {
 
         let node = [
             ("node", self.name.as_str()),
-            ("role", self.role.as_str()),
+            ("role", self.program.as_str()),
             ("mode", self.mode.as_str()),
             ("version", env!("CARGO_PKG_VERSION")),
         ];
@@ -192,6 +222,15 @@ impl Collector for Report {
             "ignored",
             "Messages left unused, for a cause that is no fault.",
             ignored,
+        )?;
+        let second = self.downstream.as_ref();
+        let help = "1 if a signed boundary clock's second half does its job and has no alarm.";
+        out.gauge("downstream_ok", help, second.map(|own| flag(own.ok)))?;
+        let help = "How wrong that half says that it can be.";
+        out.gauge(
+            "downstream_source_error_seconds",
+            help,
+            second.and_then(|own| own.source_error_ns).map(secs),
         )?;
         out.alarms(&self.alarms)
     }

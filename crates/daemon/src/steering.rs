@@ -9,6 +9,7 @@ use vouchtime_clock::{Event, Node, State};
 use vouchtime_linux::process::{self, SteeringClaim};
 use vouchtime_linux::{Clock, Reach, feed_chrony, set_tai_offset};
 
+use crate::config::Config;
 use crate::host::setcap;
 use crate::schema::values::Steer;
 
@@ -23,7 +24,8 @@ pub(crate) struct Permit {
 
 /// What decides a [`Permit`].
 struct Host {
-    may_set_time: bool,
+    /// Why the daemon may not set the time, if it may not.
+    lack: Option<String>,
     rival: Option<&'static str>,
     has_chrony_socket: bool,
 }
@@ -39,22 +41,33 @@ pub(crate) struct Steering {
     permit: Permit,
     /// Why the last sample did not reach chronyd.
     feed_failure: Option<String>,
+    /// What to say if it may not set the time.
+    lack: String,
 }
 
 impl Steering {
-    pub(crate) fn new(role: Role, asked: Steer, chrony_socket: PathBuf) -> Result<Self> {
+    pub(crate) fn new(config: &Config) -> Result<Self> {
+        let (role, asked, chrony_socket) =
+            (config.role(), config.file.clock.steer, config.chrony_socket());
+        let remedy = setcap(config.program());
+        let lack =
+            format!("steering the system clock needs the capability CAP_SYS_TIME: run `{remedy}`");
         let choice =
             if role == Role::Slave || asked == Steer::Virtual { asked } else { Steer::None };
         ensure!(
             choice != Steer::System || process::may_set_time(),
-            "{}, or measure only with `--set clock.steer=none`",
-            lacks_capability()
+            "{lack}, or measure only with `--set clock.steer=none`"
         );
         let is_real = matches!(asked, Steer::Auto | Steer::System | Steer::Phc);
-        let sets_tai = role == Role::Grandmaster && is_real && process::may_set_time();
+        let sets_tai = role == Role::Grandmaster
+            && !config.is_downstream()
+            && is_real
+            && process::may_set_time();
+        // The first half of a boundary clock steers the PHCs of the second too.
+        let wanted = if config.is_downstream() { asked } else { choice };
         let wants_hardware =
-            choice == Steer::Phc || choice == Steer::Auto && process::may_set_time();
-        Ok(Self { choice, chrony_socket, sets_tai, wants_hardware, ..Self::default() })
+            wanted == Steer::Phc || wanted == Steer::Auto && process::may_set_time();
+        Ok(Self { choice, chrony_socket, lack, sets_tai, wants_hardware, ..Self::default() })
     }
 
     /// Whether it may come to steer a PHC.
@@ -84,7 +97,10 @@ impl Steering {
             rival = rival.or(self.claim.is_none().then_some("another vouchtime-slave"));
         }
         let has_chrony_socket = self.chrony_socket.exists();
-        permit(self.choice, &Host { may_set_time, rival, has_chrony_socket })
+        permit(
+            self.choice,
+            &Host { lack: (!may_set_time).then(|| self.lack.clone()), rival, has_chrony_socket },
+        )
     }
 
     /// What the permit comes to, as a value of `clock.steer`.
@@ -127,16 +143,11 @@ impl Steering {
     }
 }
 
-fn lacks_capability() -> String {
-    let remedy = setcap(Role::Slave);
-    format!("steering the system clock needs the capability CAP_SYS_TIME: run `{remedy}`")
-}
-
 fn permit(choice: Steer, host: &Host) -> Permit {
     let obstacle = match host.rival {
         Some("chronyd") => Some("chronyd is running: stop it, or see clock.steer=chrony".into()),
         Some(rival) => Some(format!("{rival} is running: stop it, or set clock.steer=system")),
-        None => (!host.may_set_time).then(lacks_capability),
+        None => host.lack.clone(),
     };
     let with = |system, hardware, warning| Permit {
         reach: Reach { system, hardware },
@@ -168,7 +179,7 @@ mod tests {
     #[test]
     fn only_an_explicit_choice_touches_a_clock_beside_another_daemon() {
         let decide = |choice, rival, has_chrony_socket| {
-            let permit = permit(choice, &Host { may_set_time: true, rival, has_chrony_socket });
+            let permit = permit(choice, &Host { lack: None, rival, has_chrony_socket });
             (
                 permit.reach.system,
                 permit.reach.hardware,

@@ -78,7 +78,14 @@ pub fn load_with_values<T: DeserializeOwned>(
 ) -> Result<(T, Values)> {
     let text = vouchtime_files::read_text(path, MAX_FILE_LEN)
         .with_context(|| format!("cannot read the configuration {}", path.display()))?;
-    let mut file = vouchtime_files::parse_annotated(path, &text).map_err(anyhow::Error::msg)?;
+    let explain = |error| match is_linuxptps(&text) {
+        true => anyhow!(
+            "{0} is a configuration of ptp4l: `vouchtime import {0}` turns it into one of ours",
+            path.display()
+        ),
+        false => anyhow::Error::msg(error),
+    };
+    let mut file = vouchtime_files::parse_annotated(path, &text).map_err(explain)?;
     let mut table: Table = text.parse()?;
     for assignment in overrides {
         let context = || format!("--set {assignment}");
@@ -90,6 +97,11 @@ pub fn load_with_values<T: DeserializeOwned>(
     warnings.extend(misreadings(&table));
     values.add(String::new(), table);
     Ok((file, values))
+}
+
+/// Each of linuxptp's files has this section, and none of ours has such a table.
+fn is_linuxptps(text: &str) -> bool {
+    text.lines().any(|line| line.trim().eq_ignore_ascii_case("[global]"))
 }
 
 /// No setting is long enough for anyone to mean months by `m`, so only `M` is warned of.

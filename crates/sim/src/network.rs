@@ -101,10 +101,15 @@ impl Wire {
 
     /// How often a frame is stored and forwarded.
     fn stops(&self) -> u32 {
-        self.model.switches().0 as u32 + u32::from(self.model.store_and_forward())
+        (self.model.switches().0 + self.model.routers().0) as u32
+            + u32::from(self.model.store_and_forward())
     }
 
     fn switches_pass(&self, frame: &[u8]) -> bool {
+        if self.model.routers().0 > 0 {
+            return Packet::decode(frame)
+                .is_some_and(|own| !own.destination.is_multicast() && !own.is_link_local);
+        }
         let Some(packet) = Packet::decode(frame).filter(|_| self.model.switches().0 > 0) else {
             return true;
         };

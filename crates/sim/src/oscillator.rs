@@ -27,6 +27,8 @@ struct Second {
 pub(crate) struct Oscillator {
     pub(crate) model: ClockModel,
     rng: ChaCha20Rng,
+    /// A seed and its generator for the frequency alone, if another node runs on the same oscillator.
+    walk: Option<(u64, ChaCha20Rng)>,
     first_second: i64,
     seconds: VecDeque<Second>,
     /// What seams have added to the unsteered clock.
@@ -45,6 +47,7 @@ impl Oscillator {
         Self {
             model,
             rng: ChaCha20Rng::from_rng(rng),
+            walk: None,
             first_second: 0,
             seconds: [Second { ahead: UPTIME, frequency }].into(),
             shift: Span::ZERO,
@@ -55,12 +58,21 @@ impl Oscillator {
         }
     }
 
+    /// Has `other` run on this very oscillator. Call it before either is read.
+    pub(crate) fn share_with(&mut self, other: &mut Self) {
+        let seed: u64 = self.walk.as_ref().map_or_else(|| self.rng.random(), |(seed, _)| *seed);
+        self.walk = Some((seed, ChaCha20Rng::seed_from_u64(seed)));
+        other.walk = Some((seed, ChaCha20Rng::seed_from_u64(seed)));
+        other.seconds.clone_from(&self.seconds);
+    }
+
     /// The unsteered clock, exactly.
     pub(crate) fn local(&mut self, at: Span) -> Instant<Local> {
         let whole = (at.as_nanos() / 1_000_000_000) as i64;
         while self.first_second + self.seconds.len() as i64 <= whole {
             let last = self.seconds[self.seconds.len() - 1];
-            let step = self.model.walk().0 * self.rng.sample::<f64, _>(StandardNormal);
+            let rng = self.walk.as_mut().map_or(&mut self.rng, |(_, shared)| shared);
+            let step = self.model.walk().0 * rng.sample::<f64, _>(StandardNormal);
             let ahead = last.ahead + Span::from_secs_f64(last.frequency);
             self.seconds.push_back(Second { ahead, frequency: last.frequency + step });
             if self.seconds.len() > MEMORY {
@@ -128,14 +140,17 @@ impl Oscillator {
         self.wall_at(local)
     }
 
-    /// Carries the unsteered clock across a break of its hardware, by two readings that may each be
-    /// wrong. Returns how far that has moved it, and the most that it could have.
+    /// The unsteered clock is carried across a break of its hardware by two readings that may each be
+    /// wrong. Returns how far that moves it, and the most that it could.
     pub(crate) fn seam(&mut self) -> (Span, Span) {
         let doubt = self.model.read_error().0 * 2;
         let shift = doubt.times(self.rng.random_range(-1.0..=1.0));
+        (shift, doubt)
+    }
+
+    pub(crate) fn shift_by(&mut self, shift: Span) {
         self.shift += shift;
         self.adjusted = self.adjusted + shift;
-        (shift, doubt)
     }
 
     /// A step by the node itself, which its driver may not make in full.

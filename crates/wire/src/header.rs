@@ -22,7 +22,7 @@ pub enum MessageType {
 }
 
 impl MessageType {
-    fn from_nibble(nibble: u8) -> Result<Self, DecodeError> {
+    pub(crate) fn from_nibble(nibble: u8) -> Result<Self, DecodeError> {
         Ok(match nibble {
             0x0 => Self::Sync,
             0x1 => Self::DelayReq,

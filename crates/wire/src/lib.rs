@@ -51,6 +51,8 @@ mod message;
 
 mod power;
 
+mod negotiation;
+
 pub mod management;
 
 pub mod record;
@@ -62,6 +64,7 @@ pub use ethernet::{ETHERTYPE_PTP, Frame, MacAddr, PEER_DELAY_MULTICAST, PRIMARY_
 pub use header::{Flags, Header, MessageType};
 pub use identity::{ClockIdentity, ParseIdentityError, PortIdentity};
 pub use message::{MAX_MESSAGE_LEN, Message};
+pub use negotiation::{Lease, Negotiation};
 pub use packet::{Destination, Endpoint, Packet};
 pub use power::{AlternateTime, Power};
 pub use time::{Instant, Local, Master, Peer, Reading, Span, Wall};

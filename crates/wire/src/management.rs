@@ -205,3 +205,25 @@ layout! {
         pub peer_delay: Correction,
     }
 }
+
+layout! {
+    /// linuxptp's TIME_STATUS_NP.
+    pub struct TimeStatus {
+        /// The last offset from the master.
+        pub offset_ns: i64,
+        /// When that Sync came.
+        pub ingress_ns: i64,
+        /// IEEE 802.1AS's rate offset, time base indicator and two phase changes.
+        pub time_base: [u8; 22],
+        /// 1 if another clock is the grandmaster.
+        pub has_grandmaster: i32,
+        /// grandmasterIdentity.
+        pub grandmaster: ClockIdentity,
+    }
+}
+
+/// linuxptp's PORT_STATS_NP, from the counts of each messageType. They alone are little-endian.
+pub fn port_statistics(port: PortIdentity, received: &[u64; 16], sent: &[u64; 16]) -> Vec<u8> {
+    let counts = received.iter().chain(sent).flat_map(|count| count.to_le_bytes());
+    port.to_bytes().into_iter().chain(counts).collect()
+}

@@ -11,13 +11,24 @@ use crate::ethernet::{
 use crate::link_local;
 
 /// An address on either kind of network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Endpoint {
     /// On layer 2.
     Ethernet(MacAddr),
     /// On UDP. The port follows from the type of the message.
     Ip(IpAddr),
+}
+
+impl Endpoint {
+    /// Whether it names one station, so that an answer may go there.
+    pub fn is_unicast(self) -> bool {
+        match self {
+            Self::Ethernet(mac) => mac.is_unicast(),
+            Self::Ip(IpAddr::V4(ip)) if ip.is_broadcast() => false,
+            Self::Ip(ip) => !ip.is_multicast() && !ip.is_unspecified(),
+        }
+    }
 }
 
 impl From<MacAddr> for Endpoint {

@@ -5,7 +5,6 @@ use crate::{Timestamp, Tlv};
 
 /// IEEE C37.238's organizationId.
 const OUI: [u8; 3] = [0x1c, 0x12, 0x9d];
-const ALTERNATE_TIME_OFFSET: u16 = 0x0009;
 
 layout! {
     /// IEEE C37.238's TLV, after its organizationId.
@@ -73,6 +72,6 @@ impl From<AlternateTime<'_>> for Tlv {
         time.next_jump.write(&mut value);
         value.truncate(value.len() - size_of::<u32>());
         crate::codec::write_text(time.name, &mut value);
-        Self::padded(ALTERNATE_TIME_OFFSET, value)
+        Self::padded(Self::ALTERNATE_TIME_OFFSET, value)
     }
 }

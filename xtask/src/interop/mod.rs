@@ -5,15 +5,19 @@ mod browser;
 mod chrony;
 mod clockbound;
 mod dissector;
+mod examples;
+mod features;
 mod gateway;
 mod identity;
 mod kernel;
 pub(crate) mod linuxptp;
+mod management;
 mod mixed;
 pub(crate) mod nts;
 mod offset;
 mod operations;
 mod switches;
+mod twins;
 mod wireshark;
 
 use std::fs;
@@ -25,14 +29,14 @@ use crate::command::{cargo, succeed};
 use crate::network::ip;
 
 /// The cases mostly wait.
-const AT_ONCE: usize = 5;
+const AT_ONCE: usize = 6;
 
 /// It returns what it has shown.
 type Check = fn() -> Result<String>;
 type Case = (String, Box<dyn Fn() -> Result<String>>);
 
 fn cases() -> Vec<Case> {
-    let named: [(&str, Check); 34] = [
+    let named: [(&str, Check); 35] = [
         ("identity-py_ecc", identity::a_second_implementation_agrees),
         ("two-bays", bays::a_whole_site_runs_from_one_file),
         ("clockbound", clockbound::its_client_always_has_the_true_time),
@@ -59,6 +63,7 @@ fn cases() -> Vec<Case> {
         ("ptp4l-before-monitor", linuxptp::leads_a_monitoring_chain),
         ("ptp4l-as-source", linuxptp::is_a_grandmasters_source),
         ("pmc", linuxptp::pmc_reads_every_role),
+        ("pmc-socket", management::pmc_reads_signed_daemons),
         ("ptpd", linuxptp::ptpd_leads_our_slave),
         ("chronyd", chrony::takes_our_time_and_is_a_source),
         ("chronyd-after-iburst", chrony::is_no_lost_source_after_iburst),
@@ -81,6 +86,25 @@ fn cases() -> Vec<Case> {
                     Box::new(case),
                 ));
             }
+        }
+    }
+    for feature in &features::FEATURES {
+        for (is_middle_ours, ours) in [(true, "middle"), (false, "ends")] {
+            cases.push((
+                format!("ptp4l-{}-our-{ours}", feature.name),
+                Box::new(move || feature.check(is_middle_ours)),
+            ));
+        }
+    }
+    for name in examples::names() {
+        for (is_first_ours, first) in
+            [(true, "our"), (false, "their")].into_iter().take(examples::runs_of(&name))
+        {
+            let own = name.clone();
+            cases.push((
+                format!("example-{name}-{first}-master"),
+                Box::new(move || examples::check(&own, is_first_ours)),
+            ));
         }
     }
     cases

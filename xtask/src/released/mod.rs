@@ -4,6 +4,7 @@
 //! keeps its time. The release is built from git history, so no copy of it can go stale.
 
 mod api;
+mod boundary;
 mod chains;
 mod checkout;
 mod files;
@@ -68,7 +69,8 @@ fn run_part(part: Part) -> Result<()> {
         }
         Part::Chains => {
             programs::build()?;
-            cases::run(CASE_TASK, &chains::names(), CHAINS_AT_ONCE, None)
+            let names = [vec![boundary::CASE.into()], chains::names()].concat();
+            cases::run(CASE_TASK, &names, CHAINS_AT_ONCE, None)
         }
         Part::Api => api::check(),
     }
@@ -78,6 +80,11 @@ fn run_part(part: Part) -> Result<()> {
 pub(crate) fn run_case(name: &str) -> Result<()> {
     lab::enter()?;
     ip("link set lo up")?;
-    println!("{}", if name == FILES_CASE { files::check() } else { chains::check(name) }?);
+    let shown = match name {
+        FILES_CASE => files::check(),
+        boundary::CASE => boundary::check(),
+        chain => chains::check(chain),
+    };
+    println!("{}", shown?);
     Ok(())
 }

@@ -29,7 +29,7 @@ fn output_folder() -> PathBuf {
 
 /// Builds the programs of both versions.
 pub(super) fn build() -> Result<()> {
-    succeed(&mut cargo(BUILD))?;
+    succeed(cargo(BUILD).args(["--bin", "vouchtime-boundary-clock"]))?;
     // The cryptography is in dependencies, so the rest is fast enough unoptimised.
     let packages = checkout::libraries()?.into_iter().chain(["vouchtime".into()]);
     let unoptimised =
@@ -60,7 +60,7 @@ impl Version {
         }
     }
 
-    fn program(self, name: &str, dir: &Path, arguments: &str) -> Result<Command> {
+    pub(super) fn program(self, name: &str, dir: &Path, arguments: &str) -> Result<Command> {
         let mut command = match self {
             Self::Released => lab::command(output_folder().join("debug").join(name)),
             Self::Today => site::program(name)?,

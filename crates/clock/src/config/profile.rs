@@ -16,6 +16,12 @@ vouchtime_files::choices! {
         Power2017 => "c37.238-2017",
         /// IEEE 1588's default profiles.
         Default => "default",
+        /// ITU-T G.8275.1: telecom networks in which every switch is a PTP clock.
+        Telecom1 => "g.8275.1",
+        /// ITU-T G.8275.2: telecom networks with routers, by negotiated unicast.
+        Telecom2 => "g.8275.2",
+        /// IEEE 802.1AS, or gPTP.
+        Gptp => "802.1as",
     }
 }
 
@@ -42,8 +48,30 @@ impl Profile {
     pub fn log_intervals(self) -> [RangeInclusive<i8>; 3] {
         match self {
             Self::Default => [-1..=1, 0..=4, 0..=5],
-            _ => [0..=0, 0..=0, 0..=0],
+            Self::Telecom1 => [-4..=-4, -3..=-3, -4..=-4],
+            Self::Telecom2 => [-7..=0, -3..=0, -7..=0],
+            Self::Gptp => [-7..=0, -3..=3, -3..=3],
+            Self::Iec61850 | Self::Power2011 | Self::Power2017 => [0..=0, 0..=0, 0..=0],
         }
+    }
+
+    /// The delay mechanism that it asks for. The default profiles have either.
+    pub fn delay_mechanism(self) -> Option<DelayMechanism> {
+        match self {
+            Self::Default => None,
+            Self::Telecom1 | Self::Telecom2 => Some(DelayMechanism::EndToEnd),
+            _ => Some(DelayMechanism::PeerToPeer),
+        }
+    }
+
+    /// Whether its election ignores priority1, and has local priorities.
+    pub fn is_telecom(self) -> bool {
+        matches!(self, Self::Telecom1 | Self::Telecom2)
+    }
+
+    /// Its majorSdoId.
+    pub(crate) fn major_sdo_id(self) -> u8 {
+        u8::from(self == Self::Gptp)
     }
 
     /// Its profileIdentity.
@@ -52,6 +80,9 @@ impl Profile {
             Self::Iec61850 => [0x00, 0x0c, 0xcd, 0x00, 0x01, 0x00],
             Self::Power2011 => [0x1c, 0x12, 0x9d, 0x00, 0x00, 0x00],
             Self::Power2017 => [0x1c, 0x12, 0x9d, 0x00, 0x01, 0x00],
+            Self::Telecom1 => [0x00, 0x19, 0xa7, 0x01, 0x02, 0x03],
+            Self::Telecom2 => [0x00, 0x19, 0xa7, 0x02, 0x01, 0x02],
+            Self::Gptp => [0x00, 0x80, 0xc2, 0x00, 0x01, 0x00],
             Self::Default => [0x00, 0x1b, 0x19, 0x00, mechanism as u8, 0x00],
         }
     }

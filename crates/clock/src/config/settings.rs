@@ -84,6 +84,8 @@ pub enum TimeSource {
     Slave,
     /// A pulse at each second, which the host's clock names.
     Pulse(PulseSettings),
+    /// The slave of another site, on the same oscillator. The two make a signed boundary clock.
+    Boundary,
 }
 
 /// What is known of the receiver and its cable.
@@ -118,6 +120,17 @@ pub struct PortSettings {
     pub allows_unsigned_hops: bool,
     /// Corrections to its timestamps and its link's delay.
     pub calibration: Calibration,
+    /// In place of the node's own.
+    pub delay_mechanism: Option<DelayMechanism>,
+    /// The masters that it asks for unicast. If there are any, it follows no other.
+    pub masters: Vec<Endpoint>,
+    /// Routers may lie between it and its peers. Signed time then comes by one exchange of messages
+    /// for each sample, and nothing is sent unasked.
+    pub is_routed: bool,
+    /// It ignores other plain masters, and always serves.
+    pub is_server_only: bool,
+    /// In the telecom profiles, that of the masters that it hears.
+    pub local_priority: u8,
 }
 
 impl PortSettings {
@@ -129,6 +142,11 @@ impl PortSettings {
             neighbours: Vec::new(),
             allows_unsigned_hops: false,
             calibration: Calibration::default(),
+            delay_mechanism: None,
+            masters: Vec::new(),
+            is_routed: false,
+            is_server_only: false,
+            local_priority: 128,
         }
     }
 
@@ -241,6 +259,26 @@ pub struct Settings {
     pub steer: bool,
     /// An error smaller than this is never stepped.
     pub step_threshold: Span,
+    /// A plain slave is a boundary clock: it serves wherever the election says that it should.
+    pub is_boundary: bool,
+    /// In the telecom profiles, that of the clock itself.
+    pub local_priority: u8,
+    /// A plain master that is so many boundary clocks from its grandmaster is ignored.
+    pub max_steps_removed: u8,
+    /// Whether a plain master lists in its Announces the clocks that its time has come through.
+    pub traces_path: bool,
+    /// Every plain message goes to peer delay's address, which no switch forwards.
+    pub is_link_only: bool,
+    /// A Delay_Req goes to the master alone, whose Syncs still go to all.
+    pub is_hybrid: bool,
+    /// Whether a plain master grants unicast to those who ask.
+    pub grants_unicast: bool,
+    /// Whether it sends to PTP's group, too.
+    pub serves_multicast: bool,
+    /// For how long a plain slave asks for unicast, in seconds.
+    pub unicast_duration: u32,
+    /// How many exchanges a signed grandmaster answers in a second, on each routed port.
+    pub max_exchanges: u32,
 }
 
 impl Settings {
@@ -296,6 +334,16 @@ impl Settings {
             wander: 100e-9,
             steer: true,
             step_threshold: Span::micros(20),
+            is_boundary: false,
+            local_priority: 128,
+            max_steps_removed: u8::MAX,
+            traces_path: false,
+            is_link_only: false,
+            is_hybrid: false,
+            grants_unicast: false,
+            serves_multicast: true,
+            unicast_duration: 300,
+            max_exchanges: 16_384,
         }
     }
 
@@ -308,6 +356,10 @@ impl Settings {
     pub(crate) fn listening_time(&self) -> Span {
         let interval = Span::from_log_secs(self.log_announce_interval.max(0));
         self.listen.unwrap_or(interval * RECEIPT_TIMEOUT.into())
+    }
+
+    pub(crate) fn mechanism(&self, port: usize) -> DelayMechanism {
+        self.ports[port].delay_mechanism.unwrap_or(self.delay_mechanism)
     }
 
     pub(crate) fn limits(&self, port: usize) -> Limits {
@@ -380,11 +432,42 @@ impl Profile {
     /// Makes it the profile of `settings`, with its defaults.
     pub fn apply(self, settings: &mut Settings) {
         settings.profile = self;
-        settings.domain = if self == Self::Power2017 { 254 } else { 0 };
+        settings.domain = match self {
+            Self::Power2017 => 254,
+            Self::Telecom1 => 24,
+            Self::Telecom2 => 44,
+            _ => 0,
+        };
         settings.vlan =
             (self == Self::Power2011).then_some(Vlan { id: 0, priority: Self::VLAN_PRIORITY });
-        let is_default = self == Self::Default;
-        settings.log_announce_interval = i8::from(is_default);
-        settings.accuracy_limit = if is_default { Span::micros(100) } else { Span::nanos(250) };
+        settings.log_announce_interval = i8::from(self == Self::Default);
+        settings.accuracy_limit = match self {
+            Self::Default | Self::Gptp => Span::micros(100),
+            Self::Telecom1 | Self::Telecom2 => Span::nanos(100),
+            _ => Span::nanos(250),
+        };
+        if self.is_telecom() {
+            settings.delay_mechanism = DelayMechanism::EndToEnd;
+            settings.log_sync_interval = -4;
+            settings.log_pdelay_interval = -4;
+        }
+        match self {
+            Self::Telecom1 => {
+                settings.log_announce_interval = -3;
+                settings.is_link_only = true;
+            }
+            Self::Telecom2 => {
+                settings.grants_unicast = true;
+                settings.serves_multicast = false;
+            }
+            Self::Gptp => {
+                settings.log_sync_interval = -3;
+                settings.priority1 = 248;
+                settings.priority2 = 248;
+                settings.is_link_only = true;
+                settings.traces_path = true;
+            }
+            _ => {}
+        }
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! The messages name the keys of `docs/configuration.md`, since that is where a user meets them.
 
-use super::profile::DelayMechanism;
-use super::settings::{Credentials, MAX_PORTS, Mode, Policy, Settings, TimeSource};
+use super::profile::{DelayMechanism, Profile};
+use super::settings::{Credentials, MAX_PORTS, Mode, Policy, PortSettings, Settings, TimeSource};
 use crate::base::*;
 
 const PLAIN_PORT_WANDER: f64 = 20e-6;
+/// The most masters that one port asks.
+const MAX_MASTERS: usize = 16;
 
 /// Why a node cannot run with its settings. The text says what to change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +45,14 @@ impl ValidSettings {
             settings.policy = Policy::Monitor;
             settings.mode = Mode::default();
             settings.bad_sources = 0;
+        }
+        settings.is_boundary &= settings.role == Role::Slave && credentials.is_none();
+        for port in &mut settings.ports {
+            port.is_routed &= credentials.is_some();
+            if port.is_routed {
+                // It has no neighbour to measure.
+                port.delay_mechanism = Some(DelayMechanism::EndToEnd);
+            }
         }
         if settings.mode == Mode::SideChannel {
             settings.ports.iter_mut().for_each(|port| port.allows_unsigned_hops = false);
@@ -119,7 +129,36 @@ impl Settings {
         let has_family = |is_ipv4| self.addresses.values().any(|a| a.is_ipv4() == is_ipv4);
         let intervals = [self.log_sync_interval, self.log_announce_interval, self.log_pdelay_interval];
         let limits = [self.max_link_delay, self.max_path_delay, self.max_error, self.session_lifetime];
-        let rules = [
+        let any_port = |is_so: fn(&PortSettings) -> bool| self.ports.iter().any(is_so);
+let is_plain_only = self.profile.is_telecom() || self.profile == Profile::Gptp;
+let is_end_to_end = (0..self.ports.len()).any(|port| !self.ports[port].is_routed && self.mechanism(port) == DelayMechanism::EndToEnd);
+let rules = [
+(is_signed && is_plain_only,
+"the telecom profiles and 802.1AS are plain PTP: they need security.mode = off"),
+(is_signed && (self.is_hybrid || self.grants_unicast || self.is_link_only || !self.serves_multicast),
+"ptp.hybrid-e2e, unicast-listen, multicast and link-only are for plain PTP: they need security.mode = off"),
+(is_signed && any_port(|port| port.is_server_only),
+"server-only is for plain PTP: a signed grandmaster always yields to a better one of its site"),
+(is_signed && self.is_boundary,
+"a signed boundary clock is two nodes: a slave, and a grandmaster of another site"),
+(!self.serves_multicast && !self.grants_unicast,
+"with ptp.multicast = false nobody could be served: set ptp.unicast-listen = true too"),
+(self.role == Role::TransparentClock && self.profile == Profile::Gptp,
+"802.1AS has no transparent clocks: its bridge is vouchtime-boundary-clock"),
+(self.role == Role::TransparentClock && any_port(|port| port.is_routed || !port.masters.is_empty()),
+"a transparent clock passes on only what is sent to all: it can have no port.masters, and signs only on layer 2"),
+(self.role == Role::TransparentClock && (0..self.ports.len()).any(|port| self.mechanism(port) != self.delay_mechanism),
+"all ports of a transparent clock have one delay mechanism: set ptp.delay-mechanism alone"),
+(any_port(|port| port.masters.len() > MAX_MASTERS),
+"port.masters takes at most 16 addresses"),
+(is_signed && any_port(|port| !port.is_routed && !port.masters.is_empty()),
+"signed time comes from port.masters only over UDP: give IP addresses, or set the port's transport to udp4 or udp6"),
+(is_signed && self.role == Role::Slave && any_port(|port| port.is_routed && port.masters.is_empty()),
+"over UDP a signed slave has to ask for time: give its grandmasters' addresses in port.masters"),
+(is_signed && self.role == Role::Grandmaster && any_port(|port| !port.masters.is_empty()),
+"a signed grandmaster answers over UDP and asks nobody: leave port.masters out"),
+(is_signed && !self.allowed_paths.is_empty() && any_port(|port| !port.masters.is_empty()) && self.allowed_paths.iter().all(|path| path.len() > 1),
+"time across routers has only its grandmaster in its path, and security.allowed-paths allows no such path"),
             (self.hears_broadcasts && !is_verified_slave,
              "ntp.receive needs a slave with a signed security.mode and security.policy = enforce"),
             (self.hears_broadcasts && !self.plain_ports.is_empty(),
@@ -132,7 +171,7 @@ impl Settings {
              "side-channel needs a statement from every clock on the path: unsigned-hops = allow needs an inline mode"),
             (is_signed && self.authentication.is_some(),
              "the AUTHENTICATION TLV is for plain PTP: ptp.sa-file needs security.mode = off"),
-            (is_signed && self.delay_mechanism == DelayMechanism::EndToEnd,
+            (is_signed && is_end_to_end,
              "end-to-end delay cannot be signed: ptp.delay-mechanism = e2e needs security.mode = off"),
             (self.bad_sources > 7,
              "security.bad-sources can be at most 7: a node hears no more than 16 grandmasters"),

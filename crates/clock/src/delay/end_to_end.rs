@@ -27,6 +27,8 @@ struct Request {
 pub(crate) struct EndToEnd {
     port: usize,
     master: Option<PortIdentity>,
+    /// Its address, if requests go to it alone.
+    to: Option<Endpoint>,
     /// The latest Sync, until a request has been paired with it.
     sync: Option<Crossing>,
     due: Instant<Local>,
@@ -43,6 +45,7 @@ impl EndToEnd {
         Self {
             port,
             master: None,
+            to: None,
             sync: None,
             due: env.local(),
             interval: Span::from_log_secs(env.settings.log_pdelay_interval),
@@ -58,13 +61,16 @@ impl EndToEnd {
         &mut self,
         env: &Env,
         out: &mut Outbox,
-        master: PortIdentity,
+        (master, sender): (PortIdentity, Endpoint),
         departure: Instant<Master>,
         received: Reading,
     ) {
         if self.master != Some(master) || self.unanswered > TIMEOUT {
             *self = Self { master: Some(master), ..Self::new(env, out, self.port) };
         }
+        let is_unicast =
+            env.settings.is_hybrid || !env.settings.ports[self.port].masters.is_empty();
+        self.to = Some(sender).filter(|own| is_unicast && own.is_unicast());
         self.sync = Some((Instant::at(departure.since_epoch()), received.local));
         // Spread out, or every slave that heard this Sync would ask at once.
         let soon = env.local() + Span::millis(20).times(out.rng.random());
@@ -91,7 +97,7 @@ impl EndToEnd {
         let sequence = self.sequence;
         self.unanswered += 1;
         let message = env.message(self.port, sequence, Body::DelayReq(Timestamp::ZERO));
-        out.send(env, self.port, &message, Some(Purpose::DelayReq { sequence }));
+        out.send_to(env, (self.port, self.to), message, Some(Purpose::DelayReq { sequence }));
         let request = Request { sequence, sync, sent: None, arrived: None };
         remember(&mut self.requests, MAX_REQUESTS, request);
         self.due = env.local() + self.interval.times(out.rng.random_range(0.0..2.0));

@@ -14,7 +14,7 @@ use super::neighbour::Neighbour;
 use super::request::{Account, MAX_PEERS, Request};
 use super::routes::{Routes, Upstream};
 use crate::base::*;
-use crate::config::{DelayMechanism, PortSettings};
+use crate::config::{DelayMechanism, PortSettings, Profile};
 use crate::estimate::Seam;
 use crate::event::Notice;
 use crate::io::{
@@ -174,7 +174,7 @@ impl Link {
             due.extend((!has_left_group).then_some(None));
         }
         due.extend(self.routes.take_due(now, self.interval).into_iter().map(Some));
-        if due.is_empty() || env.settings.delay_mechanism != DelayMechanism::PeerToPeer {
+        if due.is_empty() || env.settings.mechanism(self.port) != DelayMechanism::PeerToPeer {
             return Ok(());
         }
         let silent_since = self.silent_since(now);
@@ -192,8 +192,11 @@ impl Link {
             let mut message =
                 env.message(self.port, sequence, Body::PdelayReq(Timestamp::ZERO, [0; 10]));
             message.header.flags = Flags::UNICAST.when(way.is_some());
+            if env.settings.profile == Profile::Gptp {
+                message.header.log_interval = env.settings.log_pdelay_interval;
+            }
             if way.is_some() || !self.is_bare {
-                let asks_all = way.is_some_and(|way| way.station.is_broadcast());
+                let asks_all = way.is_some_and(|way| !way.station.is_unicast());
                 let sought = whom(asked).flatten().filter(|_| asks_all);
                 challenge(out, &mut message, Asking { port: self.port, nonce, way, sought });
             }

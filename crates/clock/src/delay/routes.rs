@@ -82,7 +82,7 @@ impl Route {
                 let is_link_local = *tries % 2 == 0;
                 let asks_all = is_link_local && self.upstream.sealer.is_some();
                 let station = if asks_all { MacAddr::broadcast() } else { self.upstream.sender };
-                Way { station, is_link_local }
+                Way { station: station.into(), is_link_local }
             }
         }
     }

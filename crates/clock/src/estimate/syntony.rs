@@ -99,6 +99,10 @@ impl Syntony {
         }
     }
 
+    pub(crate) fn bracket(&self) -> &Bracket<Master> {
+        &self.bracket
+    }
+
     /// The grandmaster's time, against outsiders.
     pub(crate) fn limits(&self, at: Instant<Local>) -> Option<Interval<Instant<Master>>> {
         self.bracket.reading(at)

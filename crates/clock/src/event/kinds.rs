@@ -49,7 +49,8 @@ impl Event {
                 | Notice::UnsignedSwitch { port }
                 | Notice::OtherDomain { port, .. }
                 | Notice::ForeignGrandmaster { port, .. }
-                | Notice::WaitingForForeign { port },
+                | Notice::WaitingForForeign { port }
+                | Notice::MasterSilent { port, .. },
             ) => Some(port),
             _ => None,
         }
@@ -282,6 +283,15 @@ pub enum Notice {
     NoTimestamp {
         /// Where.
         port: usize,
+    },
+    /// One of a port's [`masters`](crate::PortSettings::masters) does not answer, or refuses us.
+    MasterSilent {
+        /// Where.
+        port: usize,
+        /// Which.
+        address: Endpoint,
+        /// It has answered, and granted nothing.
+        has_refused: bool,
     },
 }
 

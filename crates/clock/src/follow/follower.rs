@@ -13,18 +13,15 @@ use super::worst::Worst;
 use crate::base::*;
 use crate::config::{DelayMechanism, Mode};
 use crate::estimate::{Line, Seam};
-use crate::event::{Event, KeptTime, Measurement, Notice, PortState, State, Status};
+use crate::event::{Event, Measurement, Notice, PortState, State, Status};
 use crate::io::{Checked, Env, Outbox, Refusal};
 use crate::masters::{Announced, Masters, Trust};
-use crate::port::{Arrival, LIFETIME, Port};
-use crate::reference::Reference;
+use crate::port::{Arrival, Exchange, LIFETIME, Port};
 use crate::verify::{Beacon, STATEMENT_WAIT};
 use crate::work::Verified;
 
 /// So many samples give a rate that a grandmaster can carry on.
 const SETTLED_SAMPLES: u32 = 10;
-/// Those of a source must span this long too, since its error rests on that rate.
-const SETTLED_TIME: Span = Span::secs(4);
 /// A guarantee is held against its limit once a time has been followed for this long, and then this
 /// often. Before that no rate is known.
 const FIRST_GUARANTEE: Span = Span::secs(3);
@@ -48,20 +45,20 @@ impl Aim {
 }
 
 pub(crate) struct Follower {
-    aim: Aim,
+    pub(super) aim: Aim,
     lanes: Lanes,
-    servo: Option<Servo>,
-    latest: Option<Sample>,
-    proofs: Proofs,
+    pub(super) servo: Option<Servo>,
+    pub(super) latest: Option<Sample>,
+    pub(super) proofs: Proofs,
     /// When the guarantee may next be reported to be over its limit.
     report_due: Option<Instant<Local>>,
-    belief: Belief,
+    pub(super) belief: Belief,
     /// That of the port of the latest plain sample.
-    delay_doubt: Span,
+    pub(super) delay_doubt: Span,
     /// How long after a sample holdover begins.
-    timeout: Span,
+    pub(super) timeout: Span,
     tick_due: Instant<Local>,
-    state: State,
+    pub(super) state: State,
     /// The time from before a restart, until the servo has locked.
     carried: Option<Carried>,
     /// Since it was last asked for, if it ever was.
@@ -161,8 +158,14 @@ impl Follower {
         let departure = port.plain_syncs.check(env, arrival)?;
         port.traffic.time(env.local(), departure.interval);
         self.delay_doubt = port.delay_doubt();
-        if env.settings.delay_mechanism == DelayMechanism::EndToEnd {
-            port.path.sync(env, out, arrival.sync.source, departure.time, arrival.received);
+        if env.settings.mechanism(port.index) == DelayMechanism::EndToEnd {
+            port.path.sync(
+                env,
+                out,
+                (arrival.sync.source, arrival.sender),
+                departure.time,
+                arrival.received,
+            );
         }
         self.accept(env, out, Sample::plain(env, port, &announced, (arrival, departure))?, true)
     }
@@ -215,6 +218,21 @@ impl Follower {
         received: Reading,
     ) -> Checked {
         self.accept(env, out, Sample::broadcast(env, masters, beacon, received)?, true)?;
+        self.watch_guarantee(env, out);
+        Ok(())
+    }
+
+    /// Takes an exchange across routers, if its grandmaster is the one to follow.
+    pub(crate) fn exchanged(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        masters: &Masters,
+        announced: &Announced,
+        exchange: &Exchange,
+    ) -> Checked {
+        masters.elected(env, exchange.port, announced.sender)?;
+        self.accept(env, out, Sample::routed(env, masters, announced, exchange)?, true)?;
         self.watch_guarantee(env, out);
         Ok(())
     }
@@ -358,26 +376,9 @@ impl Follower {
         is_good
     }
 
-    pub(crate) fn holdover(&self, env: &Env, now: Reading) -> Option<Holdover> {
-        if let Some(carried) = self.carried(env) {
-            return carried.at(&env.settings, now.local);
-        }
-        let (servo, latest) = (self.servo.as_ref()?, self.latest.as_ref()?);
-        let kept = self.kept_time(env, now).filter(|own| own.is_verified)?;
-        let claim = servo.claim(kept.time, now)?;
-        let (bounds, name) = (claim.bounds, latest.measurement().grandmaster.clone());
-        Holdover::of(
-            kept,
-            bounds,
-            &self.proofs.guarantee(env, latest, claim),
-            name,
-            (&self.verified_time(env)?, env.settings.tolerance),
-        )
-    }
-
     /// The time from before a restart, while no sample has shown it to be wrong. The grandmaster may
     /// have been stepped meanwhile.
-    fn carried(&self, env: &Env) -> Option<&Carried> {
+    pub(super) fn carried(&self, env: &Env) -> Option<&Carried> {
         let agrees = |carried: &&Carried| {
             let Some(last) = self.latest.as_ref().map(Sample::measurement) else { return true };
             let slack = last.voucher.as_ref().map_or(Span::ZERO, |own| own.bounds.outsider);
@@ -443,6 +444,16 @@ impl Follower {
         }
     }
 
+    /// Whether its time is the node's own, and so needs looking after even while no port follows.
+    pub(crate) fn is_own(&self) -> bool {
+        self.aim != Aim::Learn
+    }
+
+    /// As last reported.
+    pub(crate) fn state(&self) -> State {
+        self.state
+    }
+
     /// The last measurement of the node's own time.
     pub(crate) fn latest(&self) -> Option<&Measurement> {
         self.latest.as_ref().filter(|_| self.aim != Aim::Learn).map(Sample::measurement)
@@ -461,72 +472,5 @@ impl Follower {
     pub(crate) fn is_settled(&self) -> bool {
         let samples = self.servo.as_ref().map_or(0, |servo| servo.syntony().readings());
         self.state == State::Locked && samples >= SETTLED_SAMPLES
-    }
-
-    /// The time that it last locked to, for its plain ports: if that is verified, and still within
-    /// `max_error`.
-    pub(crate) fn verified_time(&self, env: &Env) -> Option<Reference> {
-        if let Some(carried) = self.carried(env) {
-            return carried.reference(&env.settings, env.now);
-        }
-        let (servo, latest, now) = (self.servo.as_ref()?, self.latest.as_ref()?, env.local());
-        let line = servo.held().filter(|_| !env.accepts_plain() && self.aim != Aim::Learn)?;
-        let claim = servo.claim(line.at(now), env.now)?;
-        let guarantee = self.proofs.guarantee(env, latest, claim);
-        let (master, lifetime) = (latest.announced(), self.timeout + SLEW_TIME);
-        let stated = master.stated_error(now, &env.settings).unwrap_or_default();
-        let beyond = guarantee.coded_utc_error.map(|error| error - stated);
-        let own_error = guarantee.coded_error.max(beyond.unwrap_or_default());
-        let (time, error) = ((line, self.belief.utc()), (own_error, servo.baseline()));
-        let mut reference = Reference::of_master(env, master, (now, lifetime), time, error);
-        reference.error = beyond.and(reference.error);
-        let is_good = claim.bounds.insider <= env.settings.max_error;
-        is_good.then(|| reference.passed_on(self.state != State::Locked))
-    }
-
-    /// The time that it last locked to, while that is within `max_error`.
-    pub(crate) fn kept_time(&self, env: &Env, now: Reading) -> Option<KeptTime> {
-        if let Some(carried) = self.carried(env) {
-            return carried.kept_time(&env.settings, now);
-        }
-        let (servo, latest) = (self.servo.as_ref()?, self.latest.as_ref()?);
-        let state = self.status(env, now)?.state;
-        let line = servo.held().filter(|_| matches!(state, State::Locked | State::Holdover))?;
-        let (time, measurement) = (line.at(now.local), latest.measurement());
-        let guarantee = servo.claim(time, now).map(|own| self.proofs.guarantee(env, latest, own));
-        let age = now.local - measurement.received.local;
-        let noise = measurement.link_delay.abs() + servo.syntony().noise() * 3;
-        let apart = servo.syntony().time(now.local).map_or(Span::ZERO, |own| (own - time).abs());
-        let guess = || noise + apart + age.times(env.settings.tolerance);
-        let announced = latest.announced();
-        Some(KeptTime {
-            time,
-            rate: line.rate,
-            utc: self.belief.utc().at(time),
-            error: guarantee.as_ref().map_or_else(guess, |own| own.error),
-            source_error: match &guarantee {
-                Some(own) => own.utc_error.map(|error| error - own.error),
-                None => {
-                    announced.source_error.and(announced.stated_error(now.local, &env.settings))
-                }
-            },
-            kind: announced.data.time_source,
-            age,
-            is_verified: guarantee.is_some() && !env.accepts_plain(),
-        })
-    }
-
-    /// Its time, for a grandmaster to serve.
-    pub(crate) fn reference(&self, env: &Env) -> Option<Reference> {
-        let (servo, latest) = (self.servo.as_ref()?, self.latest.as_ref()?);
-        let Reading { local: at, error, .. } = self.latest()?.received;
-        let is_settled = self.is_settled() && servo.baseline() >= SETTLED_TIME;
-        let line = servo.held().filter(|_| is_settled && env.local() - at <= self.timeout)?;
-        // How far the last sample was from the line shows how far that may stray until the next.
-        let surprise = (latest.measurement().master - line.at(at)).abs();
-        let error =
-            (servo.syntony().uncertainty() + self.delay_doubt + surprise + error, servo.baseline());
-        let time = (line, self.belief.utc());
-        Some(Reference::of_master(env, latest.announced(), (at, self.timeout), time, error))
     }
 }

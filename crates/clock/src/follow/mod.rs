@@ -2,8 +2,10 @@
 
 mod evidence;
 mod follower;
+mod handover;
 mod holdover;
 mod lanes;
+mod onward;
 mod paths;
 mod phase;
 mod proofs;

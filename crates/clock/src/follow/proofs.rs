@@ -58,6 +58,16 @@ impl Proofs {
         self.quorum.trust(grandmaster)
     }
 
+    pub(super) fn quorum(&self) -> &Quorum {
+        &self.quorum
+    }
+
+    /// Whether the word of the clocks on the path of `latest` is taken.
+    pub(super) fn trusts_chain(&self, env: &Env, latest: &Sample) -> bool {
+        let paths = self.paths_of(latest.grandmaster(), latest.timescale());
+        row(env, paths, env.local()) == Insiders::None
+    }
+
     pub(super) fn voters(&self, env: &Env, at: Instant<Local>) -> Option<usize> {
         (env.settings.bad_sources > 0).then(|| self.quorum.voices(at))
     }
@@ -179,7 +189,9 @@ impl Proofs {
         let source_error = latest.announced().stated_error(at, settings);
         let utc_error = match settings.bad_sources {
             0 => source_error.map(|source| error + source),
-            _ => self.quorum.time(env, at, claim.utc).map(|own| claim.distance(own).max(error)),
+            _ => {
+                self.quorum.time(settings, at, claim.utc).map(|own| claim.distance(own).max(error))
+            }
         };
         if utc_error.is_some() {
             assumes.push(if settings.bad_sources == 0 {

@@ -5,6 +5,7 @@
 
 use super::paths::Time;
 use crate::base::*;
+use crate::config::Settings;
 use crate::estimate::{Bracket, Interval, Seam};
 use crate::io::{Env, Outbox};
 use crate::masters::{Announced, Trust};
@@ -50,6 +51,7 @@ enum Identity {
     Server(String),
 }
 
+#[derive(Clone)]
 struct Voter {
     identity: Identity,
     group: Group,
@@ -69,7 +71,7 @@ fn converted(time: Time, from: Utc, to: Utc) -> Time {
     time.map(|edge| edge + Span::secs(offset(to) - offset(from)))
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Quorum(Vec<Voter>);
 
 impl Quorum {
@@ -141,12 +143,12 @@ impl Quorum {
     }
 
     /// True time, on a timescale that stands to UTC as `utc` says, if enough sources have spoken.
-    pub(super) fn time(&self, env: &Env, at: Instant<Local>, utc: Utc) -> Option<Time> {
-        Self::vote(env, self.0.iter(), at, utc)
+    pub(super) fn time(&self, settings: &Settings, at: Instant<Local>, utc: Utc) -> Option<Time> {
+        Self::vote(settings, self.0.iter(), at, utc)
     }
 
     fn vote<'a>(
-        env: &Env,
+        settings: &Settings,
         voters: impl Iterator<Item = &'a Voter>,
         at: Instant<Local>,
         utc: Utc,
@@ -159,7 +161,7 @@ impl Quorum {
             let best = groups.entry(voter.group.id).or_insert(time);
             *best = std::cmp::min_by_key(*best, time, |own| own.hi - own.lo);
         }
-        Interval::vote(&Vec::from_iter(groups.into_values()), env.settings.bad_sources.into())
+        Interval::vote(&Vec::from_iter(groups.into_values()), settings.bad_sources.into())
     }
 
     /// Judges a grandmaster that has just been heard, by the same `time`. A lying transparent clock can
@@ -177,7 +179,7 @@ impl Quorum {
         };
         // It names its own group, and must not take the place of an honest member's word.
         let others = self.0.iter().filter(|voter| voter.identity != identity);
-        let vote = Self::vote(env, others, now, self.0[index].utc);
+        let vote = Self::vote(&env.settings, others, now, self.0[index].utc);
         let is_beyond =
             |error| vote.is_some_and(|vote| vote.intersect(time.widen(error)).is_none());
         let deserved = match said.stated_error(now, &env.settings) {

@@ -7,7 +7,7 @@ use crate::estimate::{Interval, Syntony};
 use crate::event::{Bounds, Guarantee, Measurement, Voucher};
 use crate::io::{Checked, Env, Refusal};
 use crate::masters::{Announced, Masters, Probed};
-use crate::port::{Arrival, Departure, Gate, Port};
+use crate::port::{Arrival, Departure, Exchange, Gate, Port};
 use crate::verify::Beacon;
 use crate::work::Verified;
 
@@ -99,16 +99,49 @@ impl Sample {
         let master = limits.nearest(
             origin + masters.path_delay(clock).ok_or(Refusal::Quiet(Reason::UnconfirmedSession))?,
         );
-        let bound = limits.far_end(master) + received.wall_error;
-        let voucher = Voucher {
+        let voucher = Self::by_probes(env, &announced, received, limits.far_end(master));
+        Ok(Self::new((0, received, announced.interval), &announced, master, master - origin)
+            .vouched(name, voucher, proven))
+    }
+
+    /// The middle of what the exchanges across routers have proved. The quickest of them count most
+    /// there, so queues do little harm.
+    pub(super) fn routed(
+        env: &Env,
+        masters: &Masters,
+        announced: &Announced,
+        exchange: &Exchange,
+    ) -> Checked<Self> {
+        let Exchange { port, received, interval, ref answer, .. } = *exchange;
+        let (clock, name) = (announced.data.grandmaster, &answer.session.grandmaster().name);
+        let allowed = &env.settings.allowed_paths;
+        if !allowed.is_empty() && !allowed.iter().any(|path| path.iter().eq([name])) {
+            return Err(Refusal::on_path(Reason::PathNotAllowed, name));
+        }
+        if !env.settings.ports[port].allows(name) {
+            return Err(env.blame_link(Some(name.clone()), Reason::NeighbourNotAllowed).into());
+        }
+        let (proven, limits) = probed(masters, clock, answer.session.record().timescale, received)?;
+        let master = limits.nearest(limits.middle() + env.asymmetry(port));
+        let voucher = Self::by_probes(env, announced, received, limits.far_end(master));
+        let delay = masters.path_delay(clock).unwrap_or_default();
+        Ok(Self::new((port, received, interval), announced, master, delay).vouched(
+            name.clone(),
+            voucher,
+            proven,
+        ))
+    }
+
+    /// For a time that no chain vouches for, and that probes put within `distance`.
+    fn by_probes(env: &Env, announced: &Announced, received: Reading, distance: Span) -> Voucher {
+        let bound = distance + received.wall_error;
+        Voucher {
             bounds: Bounds { outsider: bound, insider: bound },
             source_error: announced.stated_error(received.local, &env.settings),
             unvouched: None,
             hops: Vec::new(),
             guarantee: None,
-        };
-        Ok(Self::new((0, received, announced.interval), &announced, master, master - origin)
-            .vouched(name, voucher, proven))
+        }
     }
 
     /// From the standard fields alone. Under `enforce` there is no such sample.

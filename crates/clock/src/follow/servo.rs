@@ -9,7 +9,9 @@ use super::utc::{ClockUtc, Telling};
 use crate::base::*;
 use crate::config::Settings;
 use crate::estimate::{Bracket, Interval, Line, Seam, Syntony};
-use crate::event::{Adjustment, Bounds, Event, Guarantee, Notice, State, Status, smp_synch};
+use crate::event::{
+    Adjustment, Bounds, Event, FREE_RUNNING, Guarantee, Notice, State, Status, smp_synch,
+};
 use crate::io::{Env, Outbox};
 use crate::masters::{Announced, Masters, Probed, Trust};
 
@@ -66,6 +68,7 @@ impl Held {
 pub(super) struct Servo {
     syntony: Syntony,
     grandmaster: Name,
+    class: u8,
     utc: ClockUtc,
     /// What probes have proved, if the latest sample was verified. It is a copy, because it must
     /// outlive the grandmaster's change to another timescale.
@@ -90,6 +93,7 @@ impl Servo {
         Self {
             syntony: env.settings.syntony(first.grandmaster()),
             grandmaster: first.measurement().grandmaster.clone(),
+            class: first.measurement().class,
             utc: ClockUtc::new(first.measurement().utc),
             proven: None,
             successor: None,
@@ -116,16 +120,30 @@ impl Servo {
         self.held.map(|held| held.line)
     }
 
+    /// What probes have proved of the followed time, and of any that has taken its place.
+    pub(super) fn probed(&self) -> Option<(&Bracket<Master>, Option<&Bracket<Master>>)> {
+        Some((&self.proven.as_ref()?.1, self.successor.as_ref()))
+    }
+
+    /// Whether it has had enough samples of the present time to steer by.
+    pub(super) fn has_rate(&self) -> bool {
+        self.syntony.readings() >= FIRST_SAMPLES
+    }
+
+    /// How the time that it last locked to stands to UTC.
+    pub(super) fn held_utc(&self) -> Option<Utc> {
+        self.held.map(|held| held.utc)
+    }
+
     /// What our own oscillator makes the time of a sample, once it knows the rate of that.
     pub(super) fn expected(&self, sample: &Sample) -> Option<Instant<Master>> {
-        let distance =
-            self.distance(sample).filter(|_| self.syntony.readings() >= FIRST_SAMPLES)?;
+        let distance = self.distance(sample).filter(|_| self.has_rate())?;
         Some(sample.measurement().master - distance)
     }
 
     /// Moves an estimate that has a rate into limits that hold for other reasons than the probes'.
     pub(super) fn confine(&mut self, at: Instant<Local>, limits: Interval<Instant<Master>>) {
-        if self.syntony.readings() >= FIRST_SAMPLES {
+        if self.has_rate() {
             self.syntony.confine(at, limits);
         }
     }
@@ -157,8 +175,12 @@ impl Servo {
                 |held: Held| held.distance(at, measurement.master, measurement.utc) <= LOCK_LOST;
             if !self.held.is_some_and(is_near) {
                 self.phase = self.phase.after(Change::OtherTime);
+                if self.is_leaving_a_stopgap(settings, sample) {
+                    self.rate = None;
+                }
             }
         }
+        self.class = measurement.class;
         self.syntony.observe(at, measurement.master, bounds.map(|bounds| bounds.outsider));
         self.uncertainty = bounds.map_or_else(
             || measurement.link_delay.abs() + self.syntony.noise() * 3,
@@ -191,6 +213,17 @@ impl Servo {
         }
     }
 
+    /// Whether plain time has so far been some host's own clock, which is not worth a long slew. Boundary
+    /// clocks that start together serve theirs until they hear of a grandmaster.
+    fn is_leaving_a_stopgap(&self, settings: &Settings, sample: &Sample) -> bool {
+        let new = sample.measurement();
+        let is_better = new.class < FREE_RUNNING || settings.is_boundary;
+        self.class >= FREE_RUNNING
+            && is_better
+            && new.voucher.is_none()
+            && settings.max_step.is_none()
+    }
+
     /// Probes that are answered while Syncs are not still tell of the grandmaster's time.
     /// Those of one that is barred only widen the bounds, and do not steer.
     pub(super) fn refresh_bracket(&mut self, masters: &Masters, trust: Trust) {
@@ -210,7 +243,7 @@ impl Servo {
     /// Brings the clock, if it steers one, to the estimate; and holds the estimate once it is there.
     pub(super) fn steer(&mut self, env: &Env, out: &mut Outbox, has_clock: bool) -> Steered {
         let now = env.local();
-        let has_rate = self.syntony.readings() >= FIRST_SAMPLES;
+        let has_rate = self.has_rate();
         // Insiders can move the estimate, but not the bracket. One without a rate strays from it for
         // no fault of theirs, and to move it would spoil the rate that it is about to learn.
         if let Some(limits) = self.limits(now).filter(|_| has_rate) {

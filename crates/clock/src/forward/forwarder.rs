@@ -226,9 +226,7 @@ impl Forwarder {
         mut incoming: Incoming,
     ) -> Checked {
         // Some masters send all to peer delay's address. In our domain it goes on as their Syncs do.
-        let header = incoming.message.header;
-        let is_ours = (header.major_sdo_id, header.domain) == (0, env.settings.domain);
-        if is_ours && incoming.envelope.destination.is_multicast() {
+        if env.is_ours(&incoming.message.header) && incoming.envelope.destination.is_multicast() {
             incoming.envelope.destination = Destination::Primary;
         }
         admit_unchecked(env, gate, incoming.envelope)?;

@@ -4,7 +4,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::base::*;
-use crate::io::{Checked, Env, Incoming, Outbox, Passage, Refusal, Ticketing, error_ns};
+use crate::io::{
+    Checked, Env, Incoming, Outbox, Passage, Refusal, Ticketing, error_ns, hop_inaccuracy,
+};
 use crate::port::Gate;
 use crate::security::Probe;
 
@@ -12,11 +14,6 @@ use crate::security::Probe;
 const RING_TIME: Span = Span::millis(500);
 /// The most messages, and the most probes, that are remembered.
 const MAX_REMEMBERED: usize = 4096;
-
-/// What a hop adds to a power profile's inaccuracy, unless that is set. The first is the profiles'
-/// allowance for a transparent clock.
-const HARDWARE_INACCURACY: Span = Span::nanos(50);
-const SOFTWARE_INACCURACY: Span = Span::micros(50);
 
 /// A map that forgets by age and by size.
 struct Recent<K, V> {
@@ -79,7 +76,7 @@ impl Relay {
         if let Body::Announce(announce) = &mut constant.body {
             announce.steps_removed = 0;
             constant.tlvs.iter_mut().for_each(|tlv| Power::change_inaccuracy(tlv, |_| 0));
-            let own = error_ns(inaccuracy(env));
+            let own = error_ns(hop_inaccuracy(env));
             let add = |tlv: &mut Tlv| Power::change_inaccuracy(tlv, |sum| sum.saturating_add(own));
             message.tlvs.iter_mut().for_each(add);
         }
@@ -134,12 +131,6 @@ impl Relay {
         egress.into_iter().for_each(|egress| out.send_by(env, egress, message, None));
         Ok(())
     }
-}
-
-fn inaccuracy(env: &Env) -> Span {
-    let is_hardware = env.attachments.iter().all(|port| port.is_hardware || !port.passes(false));
-    let usual = if is_hardware { HARDWARE_INACCURACY } else { SOFTWARE_INACCURACY };
-    env.settings.inaccuracy.unwrap_or(usual)
 }
 
 #[cfg(test)]

@@ -94,11 +94,12 @@ impl Instance {
     fn sort(&mut self, mut incoming: Incoming) -> Checked {
         let (env, port, header) =
             (&self.env, &mut self.ports[incoming.port], incoming.message.header);
-        let is_own = header.source.clock == env.identity;
-        if header.major_sdo_id == 0 && !is_own {
+        let (is_own, is_routed) =
+            (header.source.clock == env.identity, env.settings.ports[port.index].is_routed);
+        if header.major_sdo_id == env.settings.profile.major_sdo_id() && !is_own && !is_routed {
             port.traffic.message(env, &incoming);
         }
-        if (header.major_sdo_id, header.domain) != (0, env.settings.domain) {
+        if !env.is_ours(&header) {
             return self.other_domain(incoming);
         }
         if is_own {
@@ -113,6 +114,9 @@ impl Instance {
             // It was for this link alone, and must not make two copies look different.
             message.header.type_specific = [0; 4];
         }
+        if is_routed {
+            return self.routed(incoming);
+        }
         let is_signed = self.security.keys().is_some() && message.tlvs.iter().any(Tlv::is_record);
         if env.is_other_vlan(incoming.envelope.vlan) && env.accepts_plain() && !is_signed {
             return Err(Reason::WrongVlan.into());
@@ -120,7 +124,12 @@ impl Instance {
         if is_signed && message.tlvs.iter().any(Tlv::holds::<ProbeRequest>) {
             port.link.heard_probe(env);
         }
-        match (message.body, env.settings.delay_mechanism) {
+        port.leases.heard(env.local(), &incoming);
+        let message = &incoming.message;
+        let may_negotiate =
+            self.security.keys().is_none() && self.role.duty(port.index) != PortDuty::Forward;
+        match (message.body, env.settings.mechanism(port.index)) {
+            (Body::Signaling(target), _) if may_negotiate => self.negotiate(&incoming, target),
             (Body::Announce(_), _) => {
                 let result = self.announce(incoming);
                 self.review();
@@ -179,10 +188,11 @@ impl Instance {
         let Self { env, out, masters, .. } = self;
         let (port, message) = (&mut self.ports[incoming.port], &incoming.message);
         // A broadcast's Announce has no business on a PTP port.
-        let announced = Announced::new(message, env.local())
+        let announced = Announced::new(env, port.index, message)
             .filter(|_| !message.tlvs.iter().any(Tlv::holds::<Broadcast>))
             .ok_or(Reason::Malformed)?;
         masters.someone_announced(announced.expires());
+        port.capability(env).map_err(Refusal::Quiet)?;
         if is_from_stranger(env, &incoming) {
             let identity = announced.data.grandmaster;
             out.notice(Notice::ForeignGrandmaster { port: port.index, identity });
@@ -195,7 +205,7 @@ impl Instance {
         }
         if env.accepts_plain() {
             // Even a verified one: its session may never answer a probe.
-            masters.plain_announce(env, port.index, announced, &message.header);
+            masters.plain_announce(env, announced, &incoming);
         }
         match (self.role.duty(port.index), is_first_copy) {
             (PortDuty::Forward, Some(true)) => {}
@@ -317,7 +327,7 @@ impl Instance {
                 let received = timestamp(out, &incoming)?;
                 port.gate.answers.spend(env)?;
                 if let Some(offer) = parts.server.offer().filter(|_| duty == PortDuty::Serve) {
-                    offer.answer_delay(env, out, port.index, message, received);
+                    offer.answer_delay(env, out, &incoming, received);
                 }
             }
             (Body::DelayResp(body), _) if body.requester == env.port_identity(port.index) => {
@@ -440,7 +450,7 @@ fn check_minor_version(env: &Env, port: usize, payload: &[u8]) -> Checked {
 }
 
 /// An event message is no use without its timestamp.
-fn timestamp(out: &mut Outbox, incoming: &Incoming) -> Checked<Reading> {
+pub(super) fn timestamp(out: &mut Outbox, incoming: &Incoming) -> Checked<Reading> {
     incoming.received.ok_or_else(|| {
         out.notice(Notice::NoTimestamp { port: incoming.port });
         Refusal::Unstamped

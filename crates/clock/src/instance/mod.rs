@@ -5,5 +5,7 @@ mod frames;
 mod management;
 mod state;
 mod tickets;
+mod unicast;
 
+pub use self::management::PortFacts;
 pub(crate) use self::state::Instance;

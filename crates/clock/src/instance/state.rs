@@ -16,7 +16,7 @@ use crate::io::{
 };
 use crate::masters::Masters;
 use crate::port::{Gate, LIFETIME, Port, PortDuty};
-use crate::role::{Arrangement, Grandmaster, Parts, Slave, TransparentClock};
+use crate::role::{Arrangement, Boundary, Grandmaster, Parts, Slave, TransparentClock};
 use crate::security::{Plain, Security, Signed};
 use crate::serve::Server;
 use crate::verify::{Backing, Complete, Reception, sender_of};
@@ -73,6 +73,9 @@ impl Instance {
         let (role, aim): (Box<dyn Arrangement>, Aim) = match env.settings.role {
             Role::Grandmaster => (Box::new(Grandmaster::new(&env)), Aim::Learn),
             Role::TransparentClock => (Box::new(TransparentClock), Aim::Learn),
+            Role::Slave if env.settings.is_boundary => {
+                (Box::new(Boundary::new(&env)), Aim::own_time(env.settings.steer))
+            }
             Role::Slave => (Box::new(Slave), Aim::own_time(env.settings.steer)),
         };
         let (follower, server) = (Follower::new(&env, aim), Server::new(&env, keys));
@@ -101,7 +104,10 @@ impl Instance {
             && self.deadline().is_some_and(|due| now.local - due > LIFETIME)
         {
             self.backlog_until = Some(now.local + BACKLOG_TIME);
-            self.ports.iter_mut().for_each(|port| port.traffic.resume(idle));
+            for port in &mut self.ports {
+                port.traffic.resume(idle);
+                port.exchanges.resume(idle);
+            }
             self.masters.resume();
         }
         self.env.now = now;
@@ -130,6 +136,11 @@ impl Instance {
                 offer.sync_sent(env, out, index, *sync, sent);
             }
             Purpose::Transit { id } => parts.forwarder.event_sent(env, out, id, index, sent),
+            Purpose::Exchange { nonce } => {
+                let result = self.request_sent(index, nonce, sent);
+                self.report(index, result);
+            }
+            Purpose::Answer(answer) => self.answer_sent(index, &answer, sent),
         }
         self.sign();
     }
@@ -287,6 +298,10 @@ impl Instance {
         }
         security.handle_timeout(env, out, masters, &self.ports);
         for port in &mut self.ports {
+            security
+                .keys()
+                .into_iter()
+                .for_each(|keys| port.exchanges.handle_timeout(env, out, keys.site()));
             port.handle_timeout(env, out, |out, request, asking| {
                 security.challenge(env, out, request, asking)
             });
@@ -300,7 +315,8 @@ impl Instance {
     }
 
     fn follows(&self) -> bool {
-        (0..self.states.len()).any(|port| self.role.duty(port) == PortDuty::Follow)
+        self.parts.follower.is_own()
+            || (0..self.states.len()).any(|port| self.role.duty(port) == PortDuty::Follow)
     }
 
     /// Has the role arrange the ports, and reports each state that has changed.
@@ -310,6 +326,7 @@ impl Instance {
             self.parts.follower.refresh(&self.env, &mut self.out, &self.masters);
             self.masters.heed(|clock| self.parts.follower.trust(clock));
         }
+        self.review_leases();
         for (port, reported) in self.states.iter_mut().enumerate() {
             let state = match self.env.attachments.get(port).map(|link| link.carrier) {
                 Some(Carrier::Down) => PortState::Faulty,

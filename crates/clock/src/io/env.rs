@@ -86,7 +86,16 @@ impl Env {
     }
 
     pub(crate) fn message(&self, port: usize, sequence: u16, body: Body) -> Message {
-        Message::new(self.settings.domain, self.port_identity(port), sequence, body)
+        let mut message =
+            Message::new(self.settings.domain, self.port_identity(port), sequence, body);
+        message.header.major_sdo_id = self.settings.profile.major_sdo_id();
+        message
+    }
+
+    /// Whether a message is of our own domain.
+    pub(crate) fn is_ours(&self, header: &Header) -> bool {
+        (header.major_sdo_id, header.domain)
+            == (self.settings.profile.major_sdo_id(), self.settings.domain)
     }
 }
 

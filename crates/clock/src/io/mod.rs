@@ -26,5 +26,5 @@ pub(crate) use self::passage::{Passage, Way};
 pub(crate) use self::refusal::{AlarmDelay, Checked, Losses, Refusal, Spend};
 pub(crate) use self::ticket::{ANSWER, COUNTED, Issuer, Standing, Ticketing, ticket_of};
 pub use self::token::Token;
-pub(crate) use self::token::{Purpose, SentResponse, SentSync};
-pub(crate) use self::unsigned::{Draft, Unsigned, error_ns, witness};
+pub(crate) use self::token::{Purpose, SentAnswer, SentResponse, SentSync};
+pub(crate) use self::unsigned::{Draft, Unsigned, error_ns, hop_inaccuracy, witness};

@@ -6,7 +6,7 @@ use rand::rngs::ChaCha20Rng;
 use super::env::Env;
 use super::ledger::{Ledger, Place};
 use super::packet::{Addressee, Datagram, Envelope, Outgoing};
-use super::passage::Passage;
+use super::passage::{Passage, Way};
 use super::refusal::Refusal;
 use super::ticket::Issuer;
 use super::token::{Purpose, Token};
@@ -42,6 +42,18 @@ impl Outbox {
         self.send_by(env, (port, None.into()), message, purpose);
     }
 
+    /// The same, and as unicast if it is `to` one station.
+    pub(crate) fn send_to(
+        &mut self,
+        env: &Env,
+        (port, to): (usize, Option<Endpoint>),
+        mut message: Message,
+        purpose: Option<Purpose>,
+    ) {
+        message.header.flags = message.header.flags | Flags::UNICAST.when(to.is_some());
+        self.send_by(env, (port, to.map(Way::to).into()), &message, purpose);
+    }
+
     /// The same, by a given passage.
     pub(crate) fn send_by(
         &mut self,
@@ -50,7 +62,8 @@ impl Outbox {
         message: &Message,
         purpose: Option<Purpose>,
     ) {
-        let destination = way.map_or(message.destination(), |way| way.station).into();
+        let destination =
+            way.map_or(message.destination().into(), |way| Destination::Other(way.station));
         let is_link_local = way.is_some_and(|way| way.is_link_local);
         let envelope = Envelope { destination, is_link_local, ticketing, ..env.envelope() };
         self.send_in(env, port, envelope, message.encode(), purpose);
@@ -70,6 +83,8 @@ impl Outbox {
             return;
         }
         let is_ours = payload.get(4) == Some(&env.settings.domain) && payload[1] & 0x0f == 2;
+        let is_moved = is_ours && env.settings.is_link_only && destination == Destination::Primary;
+        let destination = if is_moved { Destination::PeerDelay } else { destination };
         if let Some(issuer) = self.issuers.get_mut(port).filter(|_| is_ours) {
             issuer.stamp(&mut payload, ticketing);
         }

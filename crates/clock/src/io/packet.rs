@@ -95,10 +95,16 @@ impl Incoming {
         Passage { way: self.way_back(), ticketing: Ticketing::Answer { to: self.ticket, is_known } }
     }
 
+    /// Its sender, if it says that it is unicast. A datagram shows that in no other way.
+    pub(crate) fn unicast_sender(&self) -> Option<Endpoint> {
+        let is_unicast = self.message.header.flags.contains(Flags::UNICAST);
+        Some(self.sender).filter(|own| is_unicast && own.is_unicast())
+    }
+
     /// The way to its sender, unless it came to one of PTP's groups.
     pub(crate) fn way_back(&self) -> Option<Way> {
         let Envelope { destination, is_link_local, .. } = self.envelope;
-        let Endpoint::Ethernet(station) = self.sender else { return None };
+        let station @ Endpoint::Ethernet(_) = self.sender else { return None };
         let is_for_us_alone = is_link_local || !destination.is_multicast();
         (is_for_us_alone && station.is_unicast()).then_some(Way { station, is_link_local })
     }

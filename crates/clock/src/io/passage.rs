@@ -3,12 +3,19 @@
 use super::ticket::Ticketing;
 use crate::base::*;
 
-/// How to reach one station past switches that do not pass PTP's groups on.
+/// How to reach one station, where PTP's groups do not lead or are not wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Way {
-    pub(crate) station: MacAddr,
+    pub(crate) station: Endpoint,
     /// In an IPv6 datagram, and not as PTP over Ethernet.
     pub(crate) is_link_local: bool,
+}
+
+impl Way {
+    /// By the port's own transport.
+    pub(crate) fn to(station: impl Into<Endpoint>) -> Self {
+        Self { station: station.into(), is_link_local: false }
+    }
 }
 
 /// How a message is to go: to its group unless there is a way, and with which ticket.

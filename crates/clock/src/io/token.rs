@@ -25,11 +25,22 @@ impl Token {
 
 #[derive(Debug)]
 pub(crate) enum Purpose {
-    PdelayReq { sequence: u16 },
-    DelayReq { sequence: u16 },
+    PdelayReq {
+        sequence: u16,
+    },
+    DelayReq {
+        sequence: u16,
+    },
     PdelayResp(Box<SentResponse>),
     Sync(Box<SentSync>),
-    Transit { id: u64 },
+    Transit {
+        id: u64,
+    },
+    /// A request across routers.
+    Exchange {
+        nonce: Nonce,
+    },
+    Answer(Box<SentAnswer>),
 }
 
 /// A Pdelay_Resp that waits for its transmit timestamp.
@@ -54,4 +65,19 @@ pub(crate) struct SentSync {
     pub(crate) signed: Option<(SignedSync, Arc<Keys>)>,
     /// Its proof, if it went without.
     pub(crate) proof: Option<Tlv>,
+    /// The one slave that it was for.
+    pub(crate) to: Option<Endpoint>,
+}
+
+/// The Sync that answers a request across routers. The server keeps nothing else of that exchange.
+#[derive(Debug)]
+pub(crate) struct SentAnswer {
+    pub(crate) to: Endpoint,
+    pub(crate) sequence: u16,
+    pub(crate) timescale: u64,
+    pub(crate) request: ProbeRequest,
+    pub(crate) received: Reading,
+    pub(crate) challenge: Challenge,
+    /// What the slave needs in order to write letters to us.
+    pub(crate) hello: Hello,
 }

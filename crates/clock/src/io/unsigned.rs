@@ -44,6 +44,13 @@ pub(crate) fn witness(env: &Env, follow_up: &Header, origin: Timestamp, sent: Re
     }
 }
 
+/// What one clock on the way adds to a power profile's inaccuracy, unless that is set. With hardware
+/// timestamps it is the profiles' allowance for a transparent clock.
+pub(crate) fn hop_inaccuracy(env: &Env) -> Span {
+    let is_hardware = env.attachments.iter().all(|port| port.is_hardware || !port.passes(false));
+    env.settings.inaccuracy.unwrap_or(if is_hardware { Span::nanos(50) } else { Span::micros(50) })
+}
+
 /// A timestamp's error as a record states it.
 pub(crate) fn error_ns(error: Span) -> u32 {
     u32::try_from(error.as_nanos_ceil()).unwrap_or(u32::MAX)

@@ -6,6 +6,7 @@ use crate::base::*;
 use crate::config::{RECEIPT_TIMEOUT, Settings};
 use crate::estimate::stated_interval;
 use crate::event::error_of;
+use crate::io::{Env, Keys};
 
 /// The default profile's, for a master that states none.
 const USUAL_INTERVAL: Span = Span::secs(2);
@@ -15,16 +16,40 @@ const LATE_FLAG: Span = Span::secs(60);
 /// How far off the leap of a notice can be. The flags take over at noon.
 const NOTICE_AHEAD: Range<Span> = Span::secs(11 * 3600)..Span::secs(86_400 - 2);
 
-/// Less is better. It leaves out stepsRemoved, which hops change and nobody signs.
-pub(crate) type Rank = (u8, ClockQuality, u8, ClockIdentity);
+/// How a grandmaster stands in an election. Less is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    priority1: u8,
+    quality: ClockQuality,
+    priority2: u8,
+    local_priority: u8,
+    grandmaster: Option<ClockIdentity>,
+}
 
-pub(crate) fn rank(data: &Announce) -> Rank {
-    (data.priority1, data.quality, data.priority2, data.grandmaster)
+/// A rank, and then the way to that grandmaster: stepsRemoved, the sender, and our own port.
+pub(crate) type Offering = (Rank, u16, PortIdentity, usize);
+
+impl Rank {
+    /// The telecom profiles ignore priority1 and have a local priority. Of their grandmasters that
+    /// have a source and are equally good, the nearest wins.
+    pub(crate) fn of(settings: &Settings, data: &Announce, local_priority: u8) -> Self {
+        let is_telecom = settings.profile.is_telecom();
+        Self {
+            priority1: if is_telecom { 0 } else { data.priority1 },
+            quality: data.quality,
+            priority2: data.priority2,
+            local_priority: if is_telecom { local_priority } else { 0 },
+            grandmaster: Some(data.grandmaster).filter(|_| !is_telecom || data.quality.class > 127),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Announced {
     pub(crate) sender: PortIdentity,
+    /// Where it came.
+    pub(crate) port: usize,
+    pub(crate) rank: Rank,
     pub(crate) data: Announce,
     pub(crate) flags: Flags,
     /// As the grandmaster signed it, or as a power profile's TLV has it.
@@ -41,21 +66,24 @@ pub(crate) struct Announced {
 }
 
 impl Announced {
-    pub(crate) fn new(message: &Message, now: Instant<Local>) -> Option<Self> {
+    pub(crate) fn new(env: &Env, port: usize, message: &Message) -> Option<Self> {
         let Body::Announce(data) = message.body else { return None };
         let inaccuracy = message.tlvs.iter().find_map(Power::of).and_then(|power| {
             let sum = power.grandmaster_inaccuracy_ns.checked_add(power.inaccuracy_ns);
             sum.filter(|ns| *ns < u32::MAX)
         });
+        let local_priority = env.settings.ports.get(port).map_or(0, |own| own.local_priority);
         Some(Self {
             sender: message.header.source,
+            port,
+            rank: Rank::of(&env.settings, &data, local_priority),
             data,
             flags: message.header.flags,
             source_error: inaccuracy.map(|ns| Span::nanos(ns.into())),
             coming_leap: None,
             group: None,
             is_signed: false,
-            heard: now,
+            heard: env.local(),
             delay: Span::ZERO,
             interval: stated_interval(message.header.log_interval).unwrap_or(USUAL_INTERVAL),
         })
@@ -107,8 +135,23 @@ impl Announced {
         }
     }
 
-    pub(crate) fn rank(&self) -> Rank {
-        rank(&self.data)
+    pub(crate) fn offering(&self) -> Offering {
+        (self.rank, self.data.steps_removed, self.sender, self.port)
+    }
+
+    /// The same, with what its signature covers beyond the standard fields.
+    pub(super) fn signed(self, keys: &Keys, message: &Message, source_error_ns: u64) -> Self {
+        Self {
+            source_error: i64::try_from(source_error_ns).ok().map(Span::nanos),
+            coming_leap: keys
+                .verifier
+                .read(message)
+                .ok()
+                .map(|own: LeapNotice| own.is_insertion == 1),
+            group: keys.verifier.read(message).ok(),
+            is_signed: true,
+            ..self
+        }
     }
 }
 
@@ -134,7 +177,7 @@ mod tests {
         let mut message = env.message(0, 0, Body::Announce(data));
         message.header.flags = Flags::PTP_TIMESCALE;
         let announced =
-            Announced { coming_leap: Some(true), ..Announced::new(&message, env.local()).unwrap() };
+            Announced { coming_leap: Some(true), ..Announced::new(&env, 0, &message).unwrap() };
         let has_leap = |secs: i64| {
             announced.utc(Instant::at(Span::secs(20_000 * 86_400 + secs))).leap.is_some()
         };

@@ -8,8 +8,8 @@ use super::session::Session;
 use super::source::{Probed, Source, Trust};
 use crate::base::*;
 use crate::estimate::Seam;
-use crate::io::{Allowance, Checked, Env, Keys, Outbox, Refusal, Way};
-use crate::port::{Arrival, Gate, LIFETIME, Port};
+use crate::io::{Allowance, Checked, Env, Incoming, Keys, Outbox, Refusal, Way};
+use crate::port::{Answer, Arrival, Exchange, Gate, LIFETIME, Port};
 
 const MAX_GRANDMASTERS: usize = 16;
 
@@ -58,15 +58,13 @@ impl Masters {
         self.sources.iter().max_by_key(|source| source.last_confirmed())?.time(at)
     }
 
-    pub(crate) fn plain_announce(
-        &mut self,
-        env: &Env,
-        port: usize,
-        announced: Announced,
-        header: &Header,
-    ) {
-        let usual = Span::from_log_secs(env.settings.log_announce_interval);
-        self.plain[port].heard(announced, header, usual);
+    pub(crate) fn plain_announce(&mut self, env: &Env, announced: Announced, incoming: &Incoming) {
+        self.plain[incoming.port].heard(env, announced, incoming);
+    }
+
+    /// Where a plain master's last Announce came from, and its TLVs.
+    pub(crate) fn details(&self, master: &Announced) -> Option<(Endpoint, &[Tlv])> {
+        self.plain[master.port].details(master.sender)
     }
 
     pub(crate) fn someone_announced(&mut self, until: Instant<Local>) {
@@ -110,9 +108,7 @@ impl Masters {
             return Err(Refusal::Duplicate);
         }
 
-        let source_error = i64::try_from(proof.source_error_ns).ok().map(Span::nanos);
-        let unsigned = Announced::new(message, now).ok_or(Reason::Malformed)?;
-        let coming_leap = keys.verifier.read(message).ok().map(|n: LeapNotice| n.is_insertion == 1);
+        let unsigned = Announced::new(env, gate.index, message).ok_or(Reason::Malformed)?;
         // To hold an Announce back must not make its error look fresh. The first release sends no origin.
         let left = Some(unsigned.data.origin)
             .filter(|own| *own != Timestamp::ZERO)
@@ -122,9 +118,8 @@ impl Masters {
         let came = came.and_then(|(_, bracket)| bracket.reading(now));
         let delay =
             came.zip(left).map_or(Span::ZERO, |(came, left)| (came.hi - left).max(Span::ZERO));
-        let group = keys.verifier.read(message).ok();
         let announced =
-            Announced { source_error, coming_leap, group, delay, is_signed: true, ..unsigned };
+            Announced { delay, ..unsigned.signed(keys, message, proof.source_error_ns) };
         if announced.data.grandmaster != clock {
             // It would be elected, and steered by, in another's name.
             return Err(Reason::BadAnnounce.into());
@@ -192,6 +187,59 @@ impl Masters {
             &reply,
             (sent, received),
         )
+    }
+
+    /// Checks the signature of an answer across routers.
+    pub(crate) fn check_answer(
+        &self,
+        env: &Env,
+        keys: &Keys,
+        gate: &mut Gate,
+        message: &Message,
+    ) -> Checked<Answer> {
+        let clock = message.header.source.clock;
+        let session =
+            self.certify(env, keys, &mut gate.checks, clock, keys.verifier.read(message)?)?;
+        gate.checks.spend(env)?;
+        let reply = keys.verifier.probe_reply(message, &session)?;
+        Ok(Answer {
+            session,
+            reply,
+            challenge: keys.verifier.read(message)?,
+            message: message.clone(),
+        })
+    }
+
+    /// Takes in a whole exchange across routers. It is a probe and an Announce in one.
+    pub(crate) fn exchanged(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        keys: &Keys,
+        exchange: &Exchange,
+    ) -> Checked<Announced> {
+        let Exchange {
+            port,
+            sent,
+            received,
+            interval,
+            answer: Answer { session, reply, message, .. },
+        } = exchange;
+        // The roster may have changed while the answer waited for its timestamps.
+        let signer = session.grandmaster().signer;
+        keys.verifier.roster().get(signer).filter(|own| !own.is_revoked).ok_or(Reason::Revoked)?;
+        let unsigned =
+            Announced::new(env, *port, message).filter(|own| own.data.grandmaster == signer.clock);
+        let stated: SourceError = keys.verifier.read(message)?;
+        let announced = Announced {
+            interval: *interval,
+            delay: env.local() - *sent,
+            ..unsigned.ok_or(Reason::BadAnnounce)?.signed(keys, message, stated.nanos)
+        };
+        self.someone_announced(announced.expires());
+        let source = self.source_for(session, env.local());
+        source.exchanged(env, out, session, reply, (*sent, *received), announced)?;
+        Ok(announced)
     }
 
     /// Checks a session's certificate, unless the very same has held before.
@@ -324,10 +372,10 @@ impl Masters {
         let is_wanted =
             |own: &Announced| own.data.quality.class <= max_class && trust(own) != Trust::Barred;
         let verified = self.sources.iter().filter_map(|source| source.announced(env, port));
-        verified.filter(is_wanted).min_by_key(|own| (trust(own), own.rank())).or_else(|| {
+        verified.filter(is_wanted).min_by_key(|own| (trust(own), own.rank)).or_else(|| {
             let lists = port.map_or(&self.plain[..], |port| &self.plain[port..=port]);
             let best = lists.iter().filter_map(|list| list.qualified(env.local()).find(is_wanted));
-            best.min_by_key(|announced| (announced.rank(), announced.data.steps_removed))
+            best.min_by_key(Announced::offering)
         })
     }
 

@@ -9,7 +9,7 @@ mod prober;
 mod session;
 mod source;
 
-pub(crate) use self::announced::{Announced, rank};
+pub(crate) use self::announced::{Announced, Offering, Rank};
 pub(crate) use self::counters::Age;
 pub(crate) use self::directory::Masters;
 pub(crate) use self::source::{Probed, Trust};

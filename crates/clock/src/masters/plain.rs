@@ -1,9 +1,9 @@
 //! Masters that nothing vouches for: IEEE 1588's foreign master list.
 
-use vouchtime_wire::{Flags, Header, Instant, Local, Span};
-
 use super::announced::Announced;
+use crate::base::*;
 use crate::estimate::Cadence;
+use crate::io::{Env, Incoming};
 
 /// The most that one port remembers.
 const MAX_MASTERS: usize = 16;
@@ -11,13 +11,14 @@ const MAX_MASTERS: usize = 16;
 const WINDOW: u32 = 4;
 /// One that is silent is remembered for this long, in case it is slower than it says.
 const MEMORY: Span = Span::secs(64);
-const MAX_STEPS_REMOVED: u16 = 254;
 
 struct Record {
     announced: Announced,
     sequence: u16,
     cadence: Cadence,
     is_qualified: bool,
+    address: Endpoint,
+    tlvs: Vec<Tlv>,
 }
 
 /// Those of one port, best first.
@@ -25,13 +26,13 @@ struct Record {
 pub(crate) struct PlainMasters(Vec<Record>);
 
 impl PlainMasters {
-    /// `usual` is our own Announce interval.
-    pub(crate) fn heard(&mut self, announced: Announced, header: &Header, usual: Span) {
-        let (now, is_alternate) =
-            (announced.heard, announced.flags.contains(Flags::ALTERNATE_MASTER));
-        if is_alternate || announced.data.steps_removed > MAX_STEPS_REMOVED {
-            return;
+    pub(crate) fn heard(&mut self, env: &Env, announced: Announced, incoming: &Incoming) {
+        let (now, Message { header, tlvs, .. }) = (announced.heard, &incoming.message);
+        if !may_stand(env, &announced, incoming) {
+            // It may have been our master until its time began to come through us.
+            return self.0.retain(|record| record.announced.sender != announced.sender);
         }
+        let usual = Span::from_log_secs(env.settings.log_announce_interval);
         self.0.retain(|record| now - record.announced.heard <= MEMORY);
         let known = self.0.iter().position(|record| record.announced.sender == announced.sender);
         if known.is_some_and(|index| self.0[index].sequence == header.sequence) {
@@ -45,12 +46,14 @@ impl PlainMasters {
             announced: Announced { interval, ..announced },
             sequence: header.sequence,
             cadence,
+            address: incoming.sender,
+            tlvs: tlvs.clone(),
             is_qualified: last.is_some_and(|last| now - last <= interval * WINDOW),
         });
         // Those that have gone, and then one-off senders, go last: they cannot crowd a real master out.
         self.0.sort_by_key(|Record { announced, is_qualified, .. }| {
             let standing = (now - announced.heard > announced.interval * WINDOW, !is_qualified);
-            (standing, announced.rank(), announced.data.steps_removed, announced.sender)
+            (standing, announced.offering())
         });
         self.0.truncate(MAX_MASTERS);
     }
@@ -60,4 +63,21 @@ impl PlainMasters {
         let live = self.0.iter().filter(move |r| r.is_qualified && r.announced.expires() > now);
         live.map(|record| record.announced)
     }
+
+    /// Where a master's last Announce came from, and its TLVs.
+    pub(crate) fn details(&self, sender: PortIdentity) -> Option<(Endpoint, &[Tlv])> {
+        let record = self.0.iter().find(|record| record.announced.sender == sender)?;
+        Some((record.address, &record.tlvs))
+    }
+}
+
+/// Whether the port may follow it at all. Our own time, come back around a ring, is no master's.
+fn may_stand(env: &Env, announced: &Announced, incoming: &Incoming) -> bool {
+    let port = &env.settings.ports[incoming.port];
+    let traced = incoming.message.tlvs.iter().flat_map(Tlv::traced);
+    !port.is_server_only
+        && (port.masters.is_empty() || port.masters.contains(&incoming.sender))
+        && !announced.flags.contains(Flags::ALTERNATE_MASTER)
+        && announced.data.steps_removed < env.settings.max_steps_removed.into()
+        && traced.chain([announced.data.grandmaster]).all(|clock| clock != env.identity)
 }

@@ -171,8 +171,8 @@ impl Source {
     pub(super) fn way(&self, port: Option<&Port>) -> Option<Way> {
         let port = port.filter(|port| port.link.may_be_switched())?;
         let (found, announcer) = (port.link.way(self.clock), self.announcers.get(&port.index));
-        let first = found.or(announcer.map(|&station| Way { station, is_link_local: false }));
-        let station = found.map_or(MacAddr::broadcast(), |way| way.station);
+        let first = found.or(announcer.map(|&station| Way::to(station)));
+        let station = found.map_or(MacAddr::broadcast().into(), |way| way.station);
         [first, Some(Way { station, is_link_local: true }), None][self.failed_rounds as usize % 3]
     }
 
@@ -229,7 +229,7 @@ impl Source {
         }
     }
 
-    /// Takes in a reply whose signature has held, to the request that left at `sent`.
+    /// Takes in a probe's reply whose signature has held, to the request that left at `sent`.
     pub(super) fn answered(
         &mut self,
         env: &Env,
@@ -239,6 +239,55 @@ impl Source {
         reply: &ProbeReply,
         (sent, received): (Instant<Local>, Reading),
     ) -> Checked {
+        let is_new = self.proven.as_ref().is_none_or(|own| own.0 != verified.record().timescale);
+        let is_consistent = self.prove(env, out, port, verified, reply, (sent, received))?;
+        self.prober.answered(env, out, is_new);
+        if self.next_to_probe(env.local()).is_some_and(|session| session.confirmed.is_none()) {
+            self.prober.hurry(env.settings.max_path_delay);
+        }
+        self.require(is_consistent)
+    }
+
+    /// The same for an exchange across routers, whose reply is an Announce too.
+    pub(super) fn exchanged(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        verified: &VerifiedSession,
+        reply: &ProbeReply,
+        times: (Instant<Local>, Reading),
+        announced: Announced,
+    ) -> Checked {
+        let (now, port) = (env.local(), announced.port);
+        let is_consistent = self.prove(env, out, port, verified, reply, times)?;
+        let session = self.learn(env, verified, port);
+        session.announces.accept(port, reply.announce_counter, now);
+        session.announced = Some((reply.announce_counter, announced));
+        self.require(is_consistent)?;
+        if self.is_too_far_ahead(env) {
+            return Err(Refusal::on_path(Reason::RosterLag, &self.name));
+        }
+        let is_in_date = self.time(now).is_some_and(|time| verified.grandmaster().in_date(time));
+        is_in_date.then_some(()).ok_or(Reason::OutOfDate.into())
+    }
+
+    fn require(&self, is_consistent: bool) -> Checked {
+        is_consistent
+            .then_some(())
+            .ok_or_else(|| Refusal::on_path(Reason::ProbeContradiction, &self.name))
+    }
+
+    /// Narrows the bracket by a round trip, and confirms its session. Returns whether it has agreed
+    /// with all that was known.
+    fn prove(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        port: usize,
+        verified: &VerifiedSession,
+        reply: &ProbeReply,
+        (sent, received): (Instant<Local>, Reading),
+    ) -> Checked<bool> {
         let (now, record) = (env.local(), *verified.record());
         let trip = RoundTrip {
             sent,
@@ -253,14 +302,16 @@ impl Source {
         self.proven.take_if(|_| is_new);
         let fresh = || (record.timescale, env.settings.master_bracket());
         let observed = self.proven.get_or_insert_with(fresh).1.observe_round_trip(trip);
-        if observed == Observed::Impossible {
-            return Err(Refusal::on_path(Reason::ProbeContradiction, &self.name));
-        }
+        self.require(observed != Observed::Impossible)?;
 
         self.round_trips.truncate(ROUND_TRIPS - 1);
         self.round_trips.push_front(round_trip);
 
-        let asked = self.prober.last_sent();
+        let asked = if env.settings.ports.get(port).is_some_and(|own| own.is_routed) {
+            sent
+        } else {
+            self.prober.last_sent()
+        };
         // A grandmaster serves one timescale, and answers by the session asked for if it has it.
         // The reply says nothing of a session that may be younger than the request.
         let older = self.sessions.iter_mut().filter(|other| other.learned <= asked);
@@ -293,15 +344,6 @@ impl Source {
                 out.notice(Notice::NewerRoster(version));
             }
         }
-        self.prober.answered(env, out, is_new);
-        if self.next_to_probe(now).is_some_and(|session| session.confirmed.is_none()) {
-            self.prober.hurry(env.settings.max_path_delay);
-        }
-        match observed {
-            Observed::Contradiction => {
-                Err(Refusal::on_path(Reason::ProbeContradiction, &self.name))
-            }
-            _ => Ok(()),
-        }
+        Ok(observed == Observed::Consistent)
     }
 }

@@ -22,6 +22,8 @@ const SPONSORED: u32 = 128;
 const NEWCOMERS: [u32; 2] = [32; 2];
 /// Delay answers a second.
 const ANSWERS: [u32; 2] = [8192, 512];
+/// The same where unicast is granted, since each of many slaves then asks by itself.
+const UNICAST_ANSWERS: [u32; 2] = [8192; 2];
 /// Other messages forwarded a second.
 const FORWARDS: u32 = 1024;
 /// Management requests answered a second.
@@ -58,7 +60,10 @@ impl Gate {
             probes: Allowance::new(env, probes),
             sponsored: budget(SPONSORED),
             newcomers: Allowance::new(env, NEWCOMERS),
-            answers: Allowance::new(env, ANSWERS),
+            answers: Allowance::new(
+                env,
+                if env.settings.grants_unicast { UNICAST_ANSWERS } else { ANSWERS },
+            ),
             forwards: budget(FORWARDS),
             queries: budget(QUERIES),
         }

@@ -1,14 +1,16 @@
 //! What a port keeps whatever its duty: its link, and the messages that wait for another.
 
 use super::bare_syncs::BareSyncs;
+use super::exchanges::Exchanges;
 use super::gate::Gate;
+use super::leases::Leases;
 use super::pairing::Pairing;
 use super::plain_syncs::PlainSyncs;
 use super::ticketed::Ticketed;
 use super::traffic::Traffic;
 use super::window::Window;
 use crate::base::*;
-use crate::config::DelayMechanism;
+use crate::config::{DelayMechanism, Profile};
 use crate::delay::{Asking, EndToEnd, Link, possible};
 use crate::estimate::Seam;
 use crate::event::PortHealth;
@@ -40,6 +42,8 @@ pub(crate) struct Port {
     pub(crate) window: Window,
     pub(crate) traffic: Traffic,
     pub(crate) ticketed: Ticketed,
+    pub(crate) leases: Leases,
+    pub(crate) exchanges: Exchanges,
     missing_follow_ups: Losses,
     /// Time has been used without the link's delay, and that is yet to be reported.
     has_lacked_delay: bool,
@@ -59,6 +63,8 @@ impl Port {
             window: Window::default(),
             traffic: Traffic::new(env.local()),
             ticketed: Ticketed::default(),
+            leases: Leases::new(env, index),
+            exchanges: Exchanges::new(env, index),
             missing_follow_ups: Losses::default(),
             has_lacked_delay: false,
         }
@@ -68,12 +74,18 @@ impl Port {
     pub(crate) fn cross(&mut self, seam: Seam) {
         self.link.cross(seam);
         self.path.abandon();
+        self.exchanges.abandon();
         self.pairing = Pairing::default();
         self.bare_syncs = BareSyncs::default();
     }
 
     pub(crate) fn deadline(&self) -> Instant<Local> {
-        let others = [self.path.deadline(), self.pairing.deadline()];
+        let others = [
+            self.path.deadline(),
+            self.pairing.deadline(),
+            self.leases.deadline(),
+            self.exchanges.deadline(),
+        ];
         others.into_iter().flatten().fold(self.link.deadline(), Ord::min)
     }
 
@@ -101,7 +113,7 @@ impl Port {
         let grace = Span::from_log_secs(env.settings.log_pdelay_interval.max(0)) * 3;
         let is_mismatched =
             self.other_mechanism_heard.is_some_and(|heard| env.local() - heard < grace * 3);
-        let measured = match env.settings.delay_mechanism {
+        let measured = match env.settings.mechanism(self.index) {
             DelayMechanism::PeerToPeer => self.link.plain_delay(env.local()),
             DelayMechanism::EndToEnd => {
                 self.path.delay().ok_or(Reason::NoDelayResponse).and_then(possible)
@@ -115,6 +127,16 @@ impl Port {
         })
     }
 
+    /// 802.1AS's asCapable: it passes time only over a link with one neighbour, which answers peer
+    /// delay from near enough. The other profiles do not ask.
+    pub(crate) fn capability(&self, env: &Env) -> Result<(), Reason> {
+        if env.settings.profile != Profile::Gptp {
+            return Ok(());
+        }
+        let is_near = self.link.plain_delay(env.local())? <= env.settings.max_link_delay;
+        is_near.then_some(()).ok_or(Reason::LinkDelay)
+    }
+
     /// How wrong [`Self::plain_delay`] may be for the link's jitter.
     pub(crate) fn delay_doubt(&self) -> Span {
         self.link.plain_waiting().unwrap_or(self.path.waiting())
@@ -123,7 +145,7 @@ impl Port {
     pub(crate) fn health(&self, env: &Env, now: Instant<Local>, duty: PortDuty) -> PortHealth {
         let takes_time = matches!(duty, PortDuty::Follow | PortDuty::Forward);
         let delay = self.path.delay().or(self.link.measured_delay());
-        let heard = self.traffic.health(env, now, takes_time);
+        let heard = self.traffic.health(env, self.index, now, takes_time);
         PortHealth {
             delay,
             neighbour: self.link.sole_neighbour().or(heard.neighbour.clone()),

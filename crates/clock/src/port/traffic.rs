@@ -105,10 +105,16 @@ impl Traffic {
     }
 
     /// `takes_time` says that the port follows or forwards.
-    pub(crate) fn health(&self, env: &Env, now: Instant<Local>, takes_time: bool) -> PortHealth {
+    pub(crate) fn health(
+        &self,
+        env: &Env,
+        port: usize,
+        now: Instant<Local>,
+        takes_time: bool,
+    ) -> PortHealth {
         let settings = &env.settings;
         let interval = |log: i8| Span::from_log_secs(log.max(0));
-        let is_peer_to_peer = settings.delay_mechanism == DelayMechanism::PeerToPeer;
+        let is_peer_to_peer = settings.mechanism(port) == DelayMechanism::PeerToPeer;
         // End to end, only a master speaks unasked.
         let patience = match is_peer_to_peer {
             true => interval(settings.log_pdelay_interval).times(1.25),

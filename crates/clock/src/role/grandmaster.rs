@@ -15,7 +15,7 @@ use crate::estimate::Seam;
 use crate::event::PortState;
 use crate::follow::{Aim, Follower};
 use crate::io::{Env, Outbox};
-use crate::masters::{Masters, rank};
+use crate::masters::Masters;
 use crate::port::PortDuty;
 
 /// The source is looked at at least this often,
@@ -53,6 +53,9 @@ impl Grandmaster {
     /// Whether the ports that have won should wait, to learn more of the time that they will serve.
     fn should_wait(&mut self, env: &Env, masters: &Masters, parts: &Parts) -> bool {
         let patience = Span::from_log_secs(env.settings.log_sync_interval.max(0)) * LEARNING_SYNCS;
+        // Each boundary clock of a chain that starts at once has to wait for all those before it.
+        let patience =
+            patience * if matches!(env.settings.source, TimeSource::Boundary) { 4 } else { 1 };
         let is_patient = env.local() - *self.learning_since.get_or_insert(env.local()) < patience;
         let has_predecessor = self.other_duty == PortDuty::Follow && masters.best(env).is_some();
         let awaits_predecessor = has_predecessor && !parts.follower.is_settled();
@@ -88,14 +91,14 @@ impl Arrangement for Grandmaster {
         parts.server.follow_source(env, out, inherited);
         parts.server.assess(env, out);
 
-        let own = rank(&parts.server.announce(env).0);
+        let own = parts.server.offering(env);
         let may_yield = !matches!(env.settings.source, TimeSource::Slave);
         // A source can be held against another only if slaves hear both.
         let votes = env.settings.bad_sources > 0 && parts.server.quality().error.is_some();
         let mut beaten = Vec::new();
         for (port, election) in self.elections.iter_mut().enumerate() {
             let rival = masters.best_on(env, port).filter(|_| may_yield);
-            let mut rival = rival.map(|rival| rival.rank().cmp(&own));
+            let mut rival = rival.map(|rival| rival.offering().cmp(&own));
             if votes && rival == Some(Ordering::Less) {
                 beaten.push(port);
                 rival = Some(Ordering::Equal);

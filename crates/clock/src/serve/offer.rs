@@ -3,13 +3,18 @@
 
 use rand::RngExt;
 
-use super::quality::announce_tlvs;
+use super::announcement::Announcement;
+use super::grants::{Due, is_due};
 use super::signing::{NoSigning, Sessions, Signing};
 use super::timescale::Timescale;
 use crate::base::*;
+use crate::config::Profile;
 use crate::estimate::Line;
 use crate::event::{Notice, Quality};
-use crate::io::{Checked, Draft, Env, Keys, Outbox, Purpose, Refusal, SentSync, Unsigned, witness};
+use crate::io::{
+    Checked, Draft, Env, Incoming, Keys, Outbox, Purpose, Refusal, SentAnswer, SentSync, Unsigned,
+    witness,
+};
 use crate::port::{Gate, Port};
 
 /// The first Sync waits this long, for receivers to probe its session.
@@ -27,6 +32,8 @@ pub(crate) struct Offer {
     announce_sequence: u16,
     /// The next Sync of each port.
     prepared: Vec<(Message, Option<Signed>)>,
+    /// What a plain boundary clock announces in place of its own quality.
+    pub(super) repeated: Option<Announcement>,
 }
 
 impl Offer {
@@ -42,6 +49,7 @@ impl Offer {
             sync_sequence: out.rng.random(),
             announce_sequence: out.rng.random(),
             prepared: Vec::new(),
+            repeated: None,
             signing: match keys {
                 Some(keys) => Box::new(Sessions::new(env, out, keys.clone(), id)),
                 None => Box::new(NoSigning),
@@ -88,8 +96,7 @@ impl Offer {
         self.sync_sequence = self.sync_sequence.wrapping_add(1);
         self.prepared.clear();
         for port in 0..env.settings.ports.len() {
-            let mut sync = env.message(port, self.sync_sequence, Body::Sync(Timestamp::ZERO));
-            sync.header.flags = Flags::TWO_STEP;
+            let mut sync = two_step_sync(env, port, self.sync_sequence);
             sync.header.log_interval = env.settings.log_sync_interval;
             let signed = self.signing.sign_sync(env, out, &mut sync);
             self.prepared.push((sync, signed));
@@ -101,12 +108,84 @@ impl Offer {
             let (sync, signed) = &self.prepared[port.index];
             let (payload, proof) = port.link.sync_to_send(env, sync);
             let (sequence, timescale) = (sync.header.sequence, self.timescale.id);
-            let sent = SentSync { sequence, timescale, signed: signed.clone(), proof };
+            let sent = SentSync { sequence, timescale, signed: signed.clone(), proof, to: None };
             out.send_in(env, port.index, env.envelope(), payload, Some(Purpose::Sync(sent.into())));
         }
         out.ledger.time_passed();
         self.signing.count_sync();
         self.prepare_syncs(env, out);
+    }
+
+    /// Sends what one slave has been granted.
+    pub(super) fn send_granted(&self, env: &Env, out: &mut Outbox, due: Due, quality: &Quality) {
+        let Due { key: (port, slave, is_sync), sequence, log_interval } = due;
+        if !is_sync {
+            let mut message = self.announce(env, (port, sequence), quality);
+            message.header.log_interval = log_interval;
+            return out.send_to(env, (port, Some(slave)), message, None);
+        }
+        let sent = SentSync {
+            sequence,
+            timescale: self.timescale.id,
+            signed: None,
+            proof: None,
+            to: Some(slave),
+        };
+        out.send_to(
+            env,
+            (port, Some(slave)),
+            two_step_sync(env, port, sequence),
+            Some(Purpose::Sync(sent.into())),
+        );
+        out.ledger.time_passed();
+    }
+
+    /// Answers a request across routers with a Sync that nobody else could have sent sooner.
+    pub(super) fn answer_exchange(
+        &self,
+        env: &Env,
+        out: &mut Outbox,
+        site: SiteTag,
+        incoming: &Incoming,
+        (request, received, hello): (ProbeRequest, Reading, Hello),
+    ) {
+        let (to, sequence) = (incoming.sender, incoming.message.header.sequence);
+        let (mut sync, challenge) =
+            (two_step_sync(env, incoming.port, sequence), Challenge { nonce: out.rng.random() });
+        sync.set_record(site, &request);
+        sync.set_record(site, &challenge);
+        let sent = SentAnswer {
+            to,
+            sequence,
+            timescale: self.timescale.id,
+            request,
+            received,
+            challenge,
+            hello,
+        };
+        out.send_to(env, (incoming.port, Some(to)), sync, Some(Purpose::Answer(sent.into())));
+    }
+
+    /// Signs for that Sync, once it has left.
+    pub(super) fn finish_exchange(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        (port, answer, sent): (usize, &SentAnswer, Reading),
+        quality: &Quality,
+    ) {
+        let moments = [answer.received.local + answer.received.error, sent.local - sent.error];
+        let times = moments.map(|at| self.timescale.at(at));
+        let mut message = self.announce(env, (port, answer.sequence), quality);
+        // The request has paid for no profile's TLVs.
+        message.tlvs.clear();
+        message.header.flags = message.header.flags | Flags::UNICAST;
+        if let Some(sessions) =
+            self.signing.sessions().filter(|_| answer.timescale == self.timescale.id)
+        {
+            sessions.sign_exchange(&mut message, quality, answer, times);
+            out.send_to(env, (port, Some(answer.to)), message, None);
+        }
     }
 
     /// A moment as the wire has it: whole nanoseconds, and the fraction that is left over.
@@ -130,8 +209,15 @@ impl Offer {
         let (origin_time, fraction) = self.split(sent);
         let mut message = env.message(port, sync.sequence, Body::FollowUp(origin_time));
         message.header.correction = fraction.into();
-        message.header.log_interval = env.settings.log_sync_interval;
-        let Some((signed, keys)) = sync.signed else { return out.send(env, port, &message, None) };
+        if sync.to.is_none() {
+            message.header.log_interval = env.settings.log_sync_interval;
+        }
+        message
+            .tlvs
+            .extend((env.settings.profile == Profile::Gptp).then(Tlv::follow_up_information));
+        let Some((signed, keys)) = sync.signed else {
+            return out.send_to(env, (port, sync.to), message, None);
+        };
         let SignedSync { session, counter, .. } = signed;
         let Some(mode) = env.settings.mode.inline() else {
             let common = witness(env, &message.header, origin_time, sent);
@@ -155,11 +241,23 @@ impl Offer {
         out.have_signed(Unsigned::FollowUp(draft.into()));
     }
 
-    /// The fields and flags of an Announce that leaves now, or later.
-    fn announce(&self, env: &Env, quality: &Quality) -> (Announce, Flags) {
+    /// An Announce that leaves now or later, from this port and with this sequenceId.
+    fn announce(&self, env: &Env, (port, sequence): (usize, u16), quality: &Quality) -> Message {
         let time = self.timescale.at(env.local() - env.now.error);
-        let (data, flags) = quality.data(env, Some(time));
-        (Announce { origin: Timestamp::floor(time), ..data }, flags)
+        let own = || Announcement::own(env, quality, Some(time));
+        let Announcement { data, flags, tlvs } = self.repeated.clone().unwrap_or_else(own);
+        // 802.1AS reserves the field.
+        let origin = if env.settings.profile == Profile::Gptp {
+            Timestamp::ZERO
+        } else {
+            Timestamp::floor(time)
+        };
+        let mut message = env.message(port, sequence, Body::Announce(Announce { origin, ..data }));
+        message.header.flags = flags;
+        message.header.log_interval = env.settings.log_announce_interval;
+        // First, for devices that look no further than the profile's own TLVs.
+        message.tlvs = tlvs;
+        message
     }
 
     fn send_announces(
@@ -170,14 +268,10 @@ impl Offer {
         quality: &Quality,
     ) {
         self.announce_sequence = self.announce_sequence.wrapping_add(1);
-        let (data, flags) = self.announce(env, quality);
         for port in ports {
-            let mut message = env.message(port.index, self.announce_sequence, Body::Announce(data));
+            let mut message = self.announce(env, (port.index, self.announce_sequence), quality);
             message.header.flags =
-                flags | Flags::ALTERNATE_MASTER.when(beaten.contains(&port.index));
-            message.header.log_interval = env.settings.log_announce_interval;
-            // First, for devices that look no further than the profile's own TLVs.
-            message.tlvs = announce_tlvs(&env.settings, quality.error, quality.utc);
+                message.header.flags | Flags::ALTERNATE_MASTER.when(beaten.contains(&port.index));
             self.signing.sign_announce(&mut message, quality);
             out.send(env, port.index, &message, None);
         }
@@ -190,9 +284,8 @@ impl Offer {
         quality: &Quality,
         header: [u8; 48],
     ) -> Option<Message> {
-        let (data, flags) = self.announce(env, quality);
-        let mut message = env.message(0, 0, Body::Announce(data));
-        message.header.flags = flags;
+        let mut message = self.announce(env, (0, 0), quality);
+        message.tlvs.clear();
         message.header.log_interval = env.settings.log_broadcast_interval?;
         self.signing.sessions()?.sign_broadcast(&mut message, header, quality);
         Some(message)
@@ -202,16 +295,18 @@ impl Offer {
         &self,
         env: &Env,
         out: &mut Outbox,
-        port: usize,
-        request: &Message,
+        incoming: &Incoming,
         received: Reading,
     ) {
+        let (port, request, to) = (incoming.port, &incoming.message, incoming.unicast_sender());
         let (timestamp, fraction) = self.split(received);
         let body = Body::DelayResp(Response { timestamp, requester: request.header.source });
         let mut response = env.message(port, request.header.sequence, body);
         response.header.correction = request.header.correction.plus(-fraction);
-        response.header.log_interval = env.settings.log_pdelay_interval;
-        out.send(env, port, &response, None);
+        if to.is_none() {
+            response.header.log_interval = env.settings.log_pdelay_interval;
+        }
+        out.send_to(env, (port, to), response, None);
     }
 
     pub(crate) fn answer_probe(
@@ -227,24 +322,8 @@ impl Offer {
     }
 }
 
-/// Whether a periodic timer is due. If so it moves on: on its grid, unless a whole period was missed.
-fn is_due(due: &mut Instant<Local>, log_interval: i8, now: Instant<Local>) -> bool {
-    let (period, is_due) = (Span::from_log_secs(log_interval), now >= *due);
-    if is_due {
-        *due = if *due + period > now { *due + period } else { now + period };
-    }
-    is_due
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_timer_keeps_to_its_grid_unless_it_has_missed_a_whole_period() {
-        let at = |millis| Instant::at(Span::millis(millis));
-        let mut due = at(1_000);
-        let fired = [999, 1_300, 1_999, 2_000, 4_500].map(|now| is_due(&mut due, 0, at(now)));
-        assert_eq!((fired, due), ([false, true, false, true, true], at(5_500)));
-    }
+fn two_step_sync(env: &Env, port: usize, sequence: u16) -> Message {
+    let mut sync = env.message(port, sequence, Body::Sync(Timestamp::ZERO));
+    sync.header.flags = Flags::TWO_STEP;
+    sync
 }

@@ -12,6 +12,8 @@ use crate::io::{Env, error_ns};
 /// A better class or accuracy is announced once it has lasted this long, so that a source on the
 /// edge of one does not swing the election.
 const STEADY: Span = Span::secs(20);
+/// G.8275.1's lowest class for a grandmaster in holdover: it claims nothing of its frequency.
+const OUT_OF_SPECIFICATION: u8 = 160;
 /// A leap is flagged only this long ahead. ptp4l takes a flag that it sees in the morning for last
 /// night's, and adds a second at once.
 const LEAP_NOTICE: Span = Span::secs(12 * 3600);
@@ -33,6 +35,17 @@ impl Quality {
         let accuracy = error.map_or(UNKNOWN_ACCURACY, accuracy_of);
         let clock =
             ClockQuality { class: floor.clamp(earned, FREE_RUNNING), accuracy, ..Self::FREE.clock };
+        // The telecom profiles have other classes for a grandmaster that is out of its specification.
+        let is_degraded =
+            settings.profile.is_telecom() && (HOLDOVER + 1..FREE_RUNNING).contains(&clock.class);
+        let clock = ClockQuality {
+            class: if is_degraded {
+                OUT_OF_SPECIFICATION.max(floor.min(FREE_RUNNING))
+            } else {
+                clock.class
+            },
+            ..clock
+        };
         let is_traceable = is_traceable && (floor == LOCKED || clock.class == HOLDOVER);
         Self { clock, error, kind, is_traceable, ..Self::FREE }
     }
@@ -96,7 +109,7 @@ pub(super) fn announce_tlvs(settings: &Settings, error: Option<Span>, utc: Utc) 
             vec![power(Power::EDITION_2011, own, 0).into(), local_time(settings, utc).into()]
         }
         Profile::Power2017 => vec![power(Power::EDITION_2017, 0, own).into()],
-        Profile::Iec61850 | Profile::Default => Vec::new(),
+        _ => Vec::new(),
     }
 }
 

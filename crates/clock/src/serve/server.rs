@@ -1,18 +1,24 @@
 //! The part behind every port that serves: it follows a source, works out what may be said of that,
 //! and offers the time on the ports that the role gives it.
 
+use rand::RngExt;
+
+use super::admission::Admission;
+use super::announcement::{Announcement, Parent};
+use super::grants::Grants;
 use super::offer::Offer;
 use super::pulse::{Pulses, Unnamed};
 use super::quality::Damper;
 use super::source::Source;
-use super::timescale::MAX_LAG;
+use super::timescale::{MAX_LAG, Timescale};
 use crate::base::*;
 use crate::config::TimeSource;
 use crate::estimate::{Line, Seam};
 use crate::event::{Event, KeptTime, Notice, Quality};
-use crate::io::{Env, Keys, Outbox};
+use crate::io::{Checked, Env, Incoming, Keys, Outbox, Refusal, SentAnswer};
+use crate::masters::{Offering, Rank};
 use crate::port::Port;
-use crate::reference::Reference;
+use crate::reference::{Handover, PlainTime, Reference};
 
 /// A time that is served nowhere is given up after this long.
 const RETIREMENT: Span = Span::secs(10);
@@ -58,6 +64,11 @@ pub(crate) struct Server {
     damper: Damper,
     /// It serves a slave's time, and that slave has none that is verified.
     lacks_time: bool,
+    /// The latest from a signed boundary clock's slave.
+    handover: Option<Handover>,
+    pub(crate) grants: Grants,
+    /// For each routed port that has had a request.
+    admissions: BTreeMap<usize, Admission>,
 }
 
 impl Server {
@@ -74,6 +85,9 @@ impl Server {
             assessed: env.local(),
             damper: Damper::default(),
             lacks_time: matches!(env.settings.source, TimeSource::Slave),
+            handover: None,
+            grants: Grants::default(),
+            admissions: BTreeMap::new(),
         }
     }
 
@@ -104,7 +118,38 @@ impl Server {
         Some(Served { timescale: timescale.id, time, rate, quality: self.quality })
     }
 
-    /// What it announces, or would.
+    /// How it stands in an election, as a grandmaster.
+    pub(crate) fn offering(&self, env: &Env) -> Offering {
+        let rank = Rank::of(&env.settings, &self.announce(env).0, env.settings.local_priority);
+        (rank, 0, PortIdentity { clock: env.identity, number: 0 }, 0)
+    }
+
+    /// Serves a plain boundary clock's time just as it is: no bound rests on its being smooth.
+    pub(crate) fn repeat(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        time: PlainTime,
+        parent: Option<Parent>,
+    ) {
+        let line = time.line.from(env.local());
+        // After a jump an Announce goes first, since the timescale may be another.
+        let kept = self
+            .offer
+            .take()
+            .filter(|own| (own.timescale.at(line.since) - line.time).abs() <= MAX_LAG);
+        let mut offer = kept.unwrap_or_else(|| Offer::new(env, out, None, line));
+        offer.timescale = Timescale::new(offer.timescale.id, line);
+        offer.repeated = Some(Announcement::repeated(env, &time, parent));
+        self.offer = Some(offer);
+    }
+
+    /// What a plain boundary clock announces, once it has had a master's time.
+    pub(crate) fn repeated(&self) -> Option<(Announce, Flags)> {
+        self.offer.as_ref()?.repeated.as_ref().map(|own| (own.data, own.flags))
+    }
+
+    /// What it announces as a grandmaster, or would.
     pub(crate) fn announce(&self, env: &Env) -> (Announce, Flags) {
         let served = self.served(env.local()).map(|served| served.time);
         self.quality.data(env, served.or(self.reading.map(|own| own.at(env.local()))))
@@ -122,6 +167,13 @@ impl Server {
         self.lacks_time = reference.is_none() && matches!(env.settings.source, TimeSource::Slave);
         let wanted = reference.filter(|_| !matches!(env.settings.source, TimeSource::Free));
         wanted.into_iter().for_each(|reference| self.source.heard(reference, &env.settings));
+    }
+
+    pub(crate) fn handle_handover(&mut self, env: &Env, handover: Handover) {
+        if matches!(env.settings.source, TimeSource::Boundary) {
+            self.source.heard(handover.reference, &env.settings);
+            self.handover = Some(handover);
+        }
     }
 
     pub(crate) fn handle_pulse(
@@ -142,6 +194,7 @@ impl Server {
     pub(crate) fn cross(&mut self, env: &Env, out: &mut Outbox, seam: Seam) {
         self.source.cross(env.now, seam);
         self.pulses.cross(seam);
+        self.handover.iter_mut().for_each(|own| own.cross(seam));
         if !seam.is_exact() {
             self.renew_timescale(env, out);
         }
@@ -151,6 +204,7 @@ impl Server {
     pub(crate) fn forget_clock(&mut self, env: &Env, out: &mut Outbox, is_same_oscillator: bool) {
         self.source.forget_clock(env.now);
         self.pulses = Pulses::default();
+        self.handover = None;
         if !is_same_oscillator {
             // No rate that we have is of this oscillator, so serving waits for a new one.
             self.source.forget_oscillator();
@@ -160,9 +214,12 @@ impl Server {
     }
 
     fn renew_timescale(&mut self, env: &Env, out: &mut Outbox) {
-        let old = self.offer.take().filter(|_| self.is_serving());
-        let time = old.map(|old| old.timescale.line(env.local()));
-        self.offer = time.map(|time| Offer::new(env, out, self.keys.as_ref(), time));
+        self.offer = self.offer.take().filter(|_| self.is_serving()).map(|old| {
+            let mut offer =
+                Offer::new(env, out, self.keys.as_ref(), old.timescale.line(env.local()));
+            offer.repeated = old.repeated;
+            offer
+        });
     }
 
     pub(crate) fn recertify(&mut self, env: &Env, out: &mut Outbox, keys: &Arc<Keys>) {
@@ -171,7 +228,8 @@ impl Server {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant<Local>> {
-        self.offer.as_ref().filter(|_| self.is_serving()).map(Offer::deadline)
+        let offer = self.offer.as_ref().filter(|_| self.is_serving());
+        offer.map(Offer::deadline).into_iter().chain(self.grants.deadline()).min()
     }
 
     /// Reads the source, and bends the served time toward it or else starts a new one.
@@ -207,7 +265,10 @@ impl Server {
 
     /// Whether waiting would teach it no more of its source.
     pub(crate) fn knows_its_source(&self, env: &Env) -> bool {
-        let is_awaited = matches!(env.settings.source, TimeSource::Ptp(_) | TimeSource::Pulse(_));
+        let is_awaited = matches!(
+            env.settings.source,
+            TimeSource::Ptp(_) | TimeSource::Pulse(_) | TimeSource::Boundary
+        );
         self.source.knows_its_rate() && self.source.is_settled().unwrap_or(!is_awaited)
     }
 
@@ -255,14 +316,25 @@ impl Server {
             // win the election, get worse, and lose it again.
             None => error + error.min(MAX_LAG / 2),
         });
+        let error = match (&self.handover, served) {
+            (Some(handover), Some(Served { time, rate, .. })) => {
+                handover.error(&env.settings, Line { since: now, time, rate })
+            }
+            (Some(handover), None) => {
+                let error = reading.and_then(|own| handover.error(&env.settings, own.from(now)));
+                error.map(|error| error + error.min(MAX_LAG / 2))
+            }
+            (None, _) => error,
+        };
         let mut quality = self.source.quality(error, now, &env.settings);
         quality.clock = self.damper.damp(quality.clock, now);
         let time = served.map(|own| own.time).or(reading.map(|own| own.time));
         quality.utc = time.map_or(self.quality.utc, |time| self.source.utc(time, now));
-        if !quality.utc.is_valid
-            && self.source.gives_tai()
-            && matches!(env.settings.source, TimeSource::Ptp(_))
-        {
+        let is_from_tai = match &self.handover {
+            Some(own) => own.reference.kind == Quality::TAI_ONLY,
+            None => matches!(env.settings.source, TimeSource::Ptp(_)),
+        };
+        if !quality.utc.is_valid && self.source.gives_tai() && is_from_tai {
             quality.kind = Quality::TAI_ONLY;
         }
         self.assessed = now;
@@ -273,10 +345,60 @@ impl Server {
     }
 
     pub(crate) fn handle_timeout(&mut self, env: &Env, out: &mut Outbox, ports: &[Port]) {
-        let serving = Vec::from_iter(self.ports.iter().map(|&index| &ports[index]));
-        if let Some(offer) = self.offer.as_mut().filter(|_| !serving.is_empty()) {
-            offer.handle_timeout(env, out, (&serving, &self.beaten), &self.quality);
+        let mut offer = self.offer.as_mut().filter(|_| !self.ports.is_empty());
+        let is_open =
+            |index: &usize| self.ports.contains(index) && ports[*index].capability(env).is_ok();
+        while let Some(due) = self.grants.next_due(env.local()) {
+            if let Some(offer) = offer.as_ref().filter(|_| is_open(&due.key.0)) {
+                offer.send_granted(env, out, due, &self.quality);
+            }
         }
+        let sends_to_all = |index: &&usize| {
+            env.settings.serves_multicast
+                && !env.settings.ports[**index].is_routed
+                && is_open(index)
+        };
+        let serving =
+            Vec::from_iter(self.ports.iter().filter(sends_to_all).map(|&index| &ports[index]));
+        offer.iter_mut().for_each(|offer| {
+            offer.handle_timeout(env, out, (&serving, &self.beaten), &self.quality)
+        });
+    }
+
+    /// Answers a request across routers, within its budgets. `asked` is its record, when it came, and our hello.
+    pub(crate) fn answer_exchange(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        site: SiteTag,
+        incoming: &Incoming,
+        asked: (ProbeRequest, Reading, Hello),
+    ) -> Checked {
+        let offer = self.offer.as_ref().ok_or(Refusal::NotOurs)?;
+        let admission = self
+            .admissions
+            .entry(incoming.port)
+            .or_insert_with(|| Admission::new(env, out.rng.random()));
+        admission.admit(env.local(), incoming.sender)?;
+        offer.answer_exchange(env, out, site, incoming, asked);
+        Ok(())
+    }
+
+    pub(crate) fn finish_exchange(
+        &mut self,
+        env: &Env,
+        out: &mut Outbox,
+        port: usize,
+        answer: &SentAnswer,
+        sent: Reading,
+    ) {
+        // It was worked out up to a second ago, and the slave ages it only from its request on.
+        let error =
+            self.quality.error.map(|own| env.settings.aged(own, env.local() - self.assessed));
+        let quality = Quality { error, ..self.quality };
+        self.offer
+            .iter_mut()
+            .for_each(|offer| offer.finish_exchange(env, out, (port, answer, sent), &quality));
     }
 
     pub(crate) fn sign_broadcast(&mut self, env: &Env, header: [u8; 48]) -> Option<Message> {

@@ -6,7 +6,7 @@ use rand::RngExt;
 use crate::base::*;
 use crate::config::Mode;
 use crate::event::{Notice, Quality};
-use crate::io::{Checked, Env, Keys, Outbox, Refusal};
+use crate::io::{Checked, Env, Keys, Outbox, Refusal, SentAnswer};
 use crate::port::Gate;
 
 /// The next session is announced so many times before it takes over.
@@ -61,6 +61,26 @@ impl Session {
             keys.notary.open_session(timescale, keys.verifier.roster().version(), &mut out.rng);
         Self { keys: keys.clone(), key, syncs: 0, announces: 0 }
     }
+
+    /// Signs `answer` as the reply to a request, which came and was answered at these times.
+    fn reply(&self, answer: &mut Message, request: ProbeRequest, times: [Instant<Master>; 2]) {
+        let [received, sent] = times.map(Timestamp::floor);
+        let (sync_counter, announce_counter) = (self.syncs, self.announces);
+        let reply = ProbeReply {
+            request,
+            received,
+            sent,
+            sync_counter,
+            announce_counter,
+            signature: [0; 64],
+        };
+        answer.set_record(self.keys.site(), self.key.record());
+        self.key.sign_probe_reply(answer, reply);
+    }
+}
+
+fn source_error_ns(quality: &Quality) -> u64 {
+    quality.error.and_then(|error| error.as_nanos_ceil().try_into().ok()).unwrap_or(u64::MAX)
 }
 
 /// Those of one timescale.
@@ -131,22 +151,37 @@ impl Sessions {
         }
         gate.probes.spend(env)?;
         let next = self.next.as_ref().filter(|next| next.key.record().id() == request.session);
-        let (session, [received, sent]) =
-            (next.unwrap_or(&self.current), times.map(Timestamp::floor));
-        let (sync_counter, announce_counter) = (session.syncs, session.announces);
-        let reply = ProbeReply {
-            request,
-            received,
-            sent,
-            sync_counter,
-            announce_counter,
-            signature: [0; 64],
-        };
         let mut answer =
             env.message(gate.index, probe.header.sequence, Body::Signaling(probe.header.source));
-        answer.set_record(self.keys.site(), session.key.record());
-        session.key.sign_probe_reply(&mut answer, reply);
+        next.unwrap_or(&self.current).reply(&mut answer, request, times);
         Ok(answer)
+    }
+
+    /// Makes an Announce the last message of an exchange across routers. It has no [`AnnounceProof`],
+    /// so no node takes it for one of those that go to all.
+    pub(super) fn sign_exchange(
+        &self,
+        announce: &mut Message,
+        quality: &Quality,
+        answer: &SentAnswer,
+        times: [Instant<Master>; 2],
+    ) {
+        let site = self.keys.site();
+        self.describe(announce, quality);
+        announce.set_record(site, &SourceError::new(source_error_ns(quality)));
+        announce.set_record(site, &answer.challenge);
+        announce.set_record(site, &answer.hello);
+        self.current.reply(announce, answer.request, times);
+    }
+
+    /// Adds what `quality` has that no standard field holds, but for the source error.
+    fn describe(&self, announce: &mut Message, quality: &Quality) {
+        let is_flagged =
+            [Flags::LEAP_61, Flags::LEAP_59].map(|f| announce.header.flags.contains(f));
+        if let Some(leap) = quality.utc.leap.filter(|_| !is_flagged.contains(&true)) {
+            announce.set_record(self.keys.site(), &LeapNotice::new(leap.is_insertion));
+        }
+        self.group.iter().for_each(|group| announce.set_record(self.keys.site(), group));
     }
 }
 
@@ -190,19 +225,14 @@ impl Signing for Sessions {
     }
 
     fn sign_announce(&self, announce: &mut Message, quality: &Quality) {
-        let is_flagged =
-            [Flags::LEAP_61, Flags::LEAP_59].map(|f| announce.header.flags.contains(f));
-        if let Some(leap) = quality.utc.leap.filter(|_| !is_flagged.contains(&true)) {
-            announce.set_record(self.keys.site(), &LeapNotice::new(leap.is_insertion));
-        }
-        self.group.iter().for_each(|group| announce.set_record(self.keys.site(), group));
+        self.describe(announce, quality);
         let offered = [&self.current].into_iter().chain(&self.next);
         announce.tlvs.extend(offered.map(|s| Tlv::from_record(self.keys.site(), s.key.record())));
-        let error_ns = quality.error.and_then(|error| error.as_nanos_ceil().try_into().ok());
+
         let proof = AnnounceProof {
             session: self.current.key.record().id(),
             counter: self.current.announces,
-            source_error_ns: error_ns.unwrap_or(u64::MAX),
+            source_error_ns: source_error_ns(quality),
             signature: [0; 64],
         };
         self.current.key.sign_announce(announce, proof);

@@ -181,6 +181,18 @@ impl Desk {
         Ok(())
     }
 
+    /// What a grandmaster across routers says of itself, so that its slaves can write to it.
+    pub(crate) fn hello(&self, keys: &Keys) -> Hello {
+        self.pairs.hello(keys)
+    }
+
+    /// Takes such a grandmaster's answer, whose signature has held.
+    pub(crate) fn meet(&mut self, env: &Env, keys: &Keys, answer: &Incoming) {
+        if let Ok(theirs) = keys.verifier.read(&answer.message) {
+            self.post.meet(env, keys, answer, [self.pairs.hello(keys), theirs]);
+        }
+    }
+
     /// Spends a datagram's ticket, and says whom its answers are for.
     pub(crate) fn admit_datagram(
         &mut self,

@@ -1,7 +1,7 @@
 //! Letters between neighbours, which carry the site's documents and reports. The core knows nothing of
 //! what is in them.
 //!
-//! A correspondent is met by signed peer delay, or by a letter that opens. It stays for as long as it
+//! A correspondent is met by signed peer delay, by an exchange across routers, or by a letter that opens. It stays for as long as it
 //! writes, whatever a roster says of it. So a revoked clock hears of its revocation and passes that on,
 //! and a roster that revokes everyone can be followed by its remedy.
 
@@ -112,7 +112,7 @@ impl Post {
         has_room.then(|| self.entries.insert(who, entry)).is_some()
     }
 
-    /// Takes a signed answer to peer delay, which has had a grant with the second of these hellos.
+    /// Takes a signed answer to a request of ours, which has had the second of these hellos.
     pub(super) fn meet(&mut self, env: &Env, keys: &Keys, answer: &Incoming, hellos: [Hello; 2]) {
         let who = Correspondent { peer: answer.message.header.source, port: answer.port };
         if self.entries.get(&who).is_none_or(|own| [own.ours, own.theirs] != hellos)
@@ -210,7 +210,8 @@ impl Post {
         message.header.flags = Flags::UNICAST;
         message.set_record(keys.site(), &Letter::new(entry.ours, nonce, sealed));
         // Some switches pass peer delay by unicast, and no Signaling.
-        let tries_other = env.local() - entry.written > SILENCE && out.rng.random();
+        let is_switched = !env.settings.ports[to.port].is_routed;
+        let tries_other = is_switched && env.local() - entry.written > SILENCE && out.rng.random();
         let way = Way { is_link_local: entry.way.is_link_local != tries_other, ..entry.way };
         let passage = Passage { way: Some(way), ticketing: answer.unwrap_or(Ticketing::Next) };
         out.send_by(env, (to.port, passage), &message, None);
@@ -229,6 +230,7 @@ impl Post {
 }
 
 fn way_to(from: &Incoming) -> Option<Way> {
-    let Endpoint::Ethernet(station) = from.sender else { return None };
-    station.is_unicast().then_some(Way { station, is_link_local: from.envelope.is_link_local })
+    from.sender
+        .is_unicast()
+        .then_some(Way { station: from.sender, is_link_local: from.envelope.is_link_local })
 }

@@ -36,6 +36,7 @@ impl Config {
         let mut config = Self::load(path, overrides)?;
         config.replace_ports(interfaces);
         ensure!(config.role() == self.role(), "it is now a {}'s", config.role());
+        ensure!(config.program() == self.program(), "it is now a {}'s", config.program());
         config.validate()?;
         // A pin belongs to its port, so it waits if the ports are no longer the same.
         let are_ports_same = config.port_labels() == self.port_labels();

@@ -8,10 +8,11 @@ use vouchtime_auth::{Name, Role};
 use vouchtime_service::config::{self, Folder, Paths, Values};
 use vouchtime_service::enrolment::key_files;
 
+use crate::program::Program;
 use crate::schema::file::{File, Node, Port};
 use crate::schema::hardware::{Flag, HardwareKeys, hardware_keys};
 use crate::schema::ptp::PlainPort;
-use crate::schema::values::{Mode, Source};
+use crate::schema::values::{Job, Mode, Source};
 
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
@@ -19,6 +20,11 @@ pub(super) struct Origin {
     pub(super) overrides: Vec<String>,
     pub(super) interfaces: Vec<String>,
     pub(super) values: Values,
+}
+
+/// What an assignment says to a boundary clock's second half, if it is for that.
+pub(super) fn downstreams(assignment: &str) -> Option<&str> {
+    assignment.trim_start().strip_prefix("downstream.")
 }
 
 /// A configuration whose every key and value is known.
@@ -43,6 +49,9 @@ impl Config {
             "clock.steer=none",
             &mut warnings,
             |assignment| {
+                if downstreams(assignment).is_some() {
+                    return Ok(true);
+                }
                 let flag = Flag::parse(assignment).transpose()?;
                 hardware_flags.extend(flag);
                 Ok(flag.is_some())
@@ -80,9 +89,29 @@ impl Config {
         self.file.security.mode
     }
 
-    /// What the node does.
+    /// What the node does. A boundary clock is a slave first.
     pub fn role(&self) -> Role {
-        self.file.node.role
+        match self.file.node.role {
+            Job::Grandmaster => Role::Grandmaster,
+            Job::TransparentClock => Role::TransparentClock,
+            Job::Slave | Job::BoundaryClock => Role::Slave,
+        }
+    }
+
+    /// The daemon that runs it. Both halves of a signed boundary clock have the same.
+    pub fn program(&self) -> Program {
+        let is_boundary = self.file.node.role == Job::BoundaryClock || self.is_downstream();
+        if is_boundary { Program::BoundaryClock } else { Program::Clock(self.role()) }
+    }
+
+    /// Whether it is the half of a signed boundary clock that serves.
+    pub fn is_downstream(&self) -> bool {
+        self.source() == Source::Boundary
+    }
+
+    /// Whether it is the half that takes the time.
+    pub(crate) fn is_upstream(&self) -> bool {
+        self.file.node.role == Job::BoundaryClock && self.is_signed()
     }
 
     /// Whether it is a signed node's with none of that node's files beside it: an example.
@@ -94,7 +123,7 @@ impl Config {
     }
 
     /// Puts `interfaces`, if any, in place of the ports. One that is configured keeps its settings,
-    /// and ports that all have peers on one interface move to the one that is given.
+    /// and ports that all have peers or masters on one interface move to the one that is given.
     /// Returns a warning for each port whose settings are lost.
     pub fn replace_ports(&mut self, interfaces: &[String]) -> Vec<String> {
         self.origin.interfaces = interfaces.into();
@@ -105,10 +134,11 @@ impl Config {
             return vec!["-i is ignored: a slave with ntp.receive has no PTP ports".into()];
         }
         let mut configured = std::mem::take(&mut self.file.port);
+        let is_unicast = |port: &Port| port.peer.is_some() || port.masters.is_some();
         if let [only] = interfaces
             && configured
                 .iter()
-                .all(|port| port.peer.is_some() && port.interface == configured[0].interface)
+                .all(|port| is_unicast(port) && port.interface == configured[0].interface)
         {
             configured.iter_mut().for_each(|port| port.interface.clone_from(only));
         }
@@ -122,6 +152,11 @@ impl Config {
         }
         let lost = configured.iter().filter(|port| {
             (port.peer.is_some()
+                || port.masters.is_some()
+                || port.transport.is_some()
+                || port.delay_mechanism.is_some()
+                || port.server_only
+                || port.local_priority.is_some()
                 || port.unsigned_hops.is_some()
                 || !port.neighbours.is_empty()
                 || hardware_keys!(port) != HardwareKeys::default())

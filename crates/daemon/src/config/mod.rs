@@ -13,10 +13,13 @@ mod ntp;
 
 mod validate;
 
+mod boundary;
+
 mod changes;
 
 pub use vouchtime_service::config::{AUTHORITY_FILE, KEY_FILE, ROSTER_FILE, SYSTEM_CONFIG};
 
+pub use self::boundary::DOWNSTREAM_FOLDER;
 pub(crate) use self::changes::Changes;
 pub use self::loaded::Config;
 pub use self::ntp::{NTS_CA_FILE, NTS_CERTIFICATE_FILE, NTS_KEY_FILE};

@@ -9,19 +9,23 @@ use vouchtime_wire::{MacAddr, Span};
 
 use super::loaded::Config;
 use crate::host::setcap;
+use crate::program::Program;
 use crate::schema::hardware::{HardwareKeys, hardware_keys};
 use crate::schema::values::Steer;
 
 #[derive(Clone, Debug)]
 pub(crate) struct PortPlan {
     pub(crate) role: Role,
+    pub(crate) program: Program,
     pub(crate) interface: String,
-    /// For people: the interface, and the peer if there is one.
+    /// For people: the interface, and its peer or transport if another port has that too.
     pub(crate) label: String,
     pub(crate) address: Option<MacAddr>,
     pub(crate) peer: Option<MacAddr>,
     pub(crate) transport: Transport,
     pub(crate) vlan: u16,
+    pub(crate) dscp: u8,
+    pub(crate) multicast_ttl: u8,
     /// Absent for the best that works.
     pub(crate) stamping: Option<Stamping>,
     pub(crate) allows_hardware: bool,
@@ -39,7 +43,7 @@ impl PortPlan {
     pub(crate) fn lacks_capability(&self) -> anyhow::Error {
         let is_raw = self.transport == Transport::Ethernet;
         let capability = if is_raw { "CAP_NET_RAW" } else { "CAP_NET_BIND_SERVICE" };
-        let remedy = setcap(self.role);
+        let remedy = setcap(self.program);
         anyhow!("a socket on {} needs the capability {capability}: run `{remedy}`", self.interface)
     }
 }
@@ -47,7 +51,7 @@ impl PortPlan {
 impl Config {
     /// Every port, in the core's order: the plain ones come last.
     pub(crate) fn port_plans(&self) -> Vec<PortPlan> {
-        let clock = &self.file.clock;
+        let (clock, ptp) = (&self.file.clock, &self.file.ptp);
         let asked: Option<Stamping> = clock.timestamps.into();
         let stamping = match clock.steer {
             // A virtual clock is made from the host's, so its timestamps must be too.
@@ -57,11 +61,14 @@ impl Config {
         };
         let plan = |interface: &str, settings: &Settings, keys: HardwareKeys| PortPlan {
             role: self.role(),
+            program: self.program(),
             interface: interface.into(),
             label: interface.into(),
             address: None,
             peer: None,
-            transport: self.file.ptp.transport.into(),
+            transport: ptp.transport().into(),
+            dscp: ptp.dscp.map_or(0, |own| own.0 as u8),
+            multicast_ttl: ptp.multicast_ttl.map_or(1, |own| own.0 as u8),
             vlan: settings.vlan.map_or(0, |vlan| vlan.id),
             stamping,
             allows_hardware: clock.steer != Steer::Virtual,
@@ -72,15 +79,33 @@ impl Config {
         let settings = self.bare_settings();
         let ports = self.file.port.iter().enumerate().map(|(index, port)| {
             let name = &port.interface;
+            let transport = port.transport(ptp.transport());
+            let is_shared =
+                self.file.port.iter().any(|own| {
+                    own.interface == *name && own.transport(ptp.transport()) != transport
+                });
             PortPlan {
-                label: port.peer.map_or(name.clone(), |peer| format!("{name}>{}", peer.0)),
+                label: match port.peer {
+                    Some(peer) => format!("{name}>{}", peer.0),
+                    None if is_shared => format!("{name}/{transport}"),
+                    None => name.clone(),
+                },
+                transport: transport.into(),
+                // Signatures bind the site's VLAN wherever they go, but a datagram has no tag.
+                vlan: if settings.ports[index].is_routed {
+                    0
+                } else {
+                    settings.vlan.map_or(0, |own| own.id)
+                },
                 address: port.address.map(|address| address.0),
                 peer: port.peer.map(|peer| peer.0),
                 ..plan(name, &settings, self.hardware_keys(index))
             }
         });
         let plain = self.plain_ports().iter().map(|port| PortPlan {
-            transport: port.transport.into(),
+            transport: port.transport().into(),
+            dscp: port.dscp.map_or(0, |own| own.0 as u8),
+            multicast_ttl: port.multicast_ttl.map_or(1, |own| own.0 as u8),
             only_follows: self.role() == Role::Slave,
             ..plan(
                 &port.interface,

@@ -18,7 +18,7 @@ use crate::host::any_address_like;
 use crate::schema::file::File;
 use crate::schema::hardware::hardware_keys;
 use crate::schema::ptp::{PlainPort, SharedKeys};
-use crate::schema::values::{Mode, Probes, Source, UnsignedHops};
+use crate::schema::values::{Job, Mode, Probes, Source, Transport, UnsignedHops};
 
 const CHRONY_COMMAND_PORT: u16 = 323;
 const CHRONY_SOCKET: &str = "/run/chrony/vouchtime.sock";
@@ -32,6 +32,7 @@ impl PlainPort {
         let role = if node.role == Role::Slave { Role::Grandmaster } else { Role::Slave };
         let mut s = Settings::new(role, node.name.clone(), vec![PortSettings::new(mac)]);
         self.apply(&mut s);
+        s.ports[0].masters = self.masters.iter().flat_map(|own| &own.0).map(|own| own.0).collect();
         s.ports[0].calibration = hardware_keys!(self).calibration();
         s.accuracy_limit = self.accuracy_limit.map_or(node.global_limit, |limit| limit.0);
         s.tolerance = node.tolerance;
@@ -53,12 +54,26 @@ impl Config {
             settings.calibration = self.hardware_keys(index).calibration();
             settings.peer = port.peer.map(|peer| peer.0);
             settings.neighbours.clone_from(&port.neighbours);
+            settings.masters = port.masters().collect();
+            settings.delay_mechanism = port.delay_mechanism;
+            settings.is_routed =
+                self.is_signed() && port.transport(ptp.transport()) != Transport::Ethernet;
+            settings.is_server_only = port.server_only;
+            settings.local_priority =
+                port.local_priority.map_or(settings.local_priority, |own| own.0 as u8);
             settings.allows_unsigned_hops =
                 port.unsigned_hops.unwrap_or(security.unsigned_hops) == UnsignedHops::Allow;
             settings
         });
         let mut s = Settings::new(self.role(), name, ports.collect());
+        s.is_boundary = self.file.node.role == Job::BoundaryClock && !self.is_signed();
+        // It keeps a ring's time from going round for ever.
+        s.traces_path = s.is_boundary && !ptp.profile.is_telecom();
         ptp.apply(&mut s);
+        if self.is_downstream() {
+            s.accuracy_limit = s.global_limit;
+        }
+        s.max_exchanges = grandmaster.max_exchanges.map_or(s.max_exchanges, |own| own.0 as u32);
         ptp.apply_own(&mut s);
         macro_rules! given {
             ($($table:ident.$key:ident),*) => { $(s.$key = $table.$key.map_or(s.$key, |value| value.0);)* };
@@ -92,6 +107,7 @@ impl Config {
             }
             Source::Pps => TimeSource::Pulse(grandmaster.pps.settings()),
             Source::Chrony => TimeSource::Host,
+            Source::Boundary => TimeSource::Boundary,
             Source::Free => TimeSource::Free,
         };
         s
@@ -167,6 +183,14 @@ impl Config {
     pub(crate) fn history_limit(&self) -> Option<u64> {
         Some(self.file.history.max_megabytes.0 as u64 * 1_000_000)
             .filter(|own| *own > 0 && self.is_signed())
+    }
+
+    /// Where `pmc -u` finds it, and whether that was asked for.
+    pub(crate) fn management_socket(&self) -> (PathBuf, bool) {
+        match &self.file.management.socket {
+            Some(path) => (self.folder.join(path), true),
+            None => (self.state_folder().join("management.sock"), false),
+        }
     }
 
     pub(crate) fn clockbound_path(&self) -> Option<PathBuf> {

@@ -2,20 +2,21 @@
 //! files. The core checks its own settings. What cannot work is an error, and what merely departs
 //! from the profile or weakens security is a warning.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use vouchtime_auth::Role;
-use vouchtime_clock::{DelayMechanism, Policy, Profile};
+use vouchtime_clock::{DelayMechanism, Policy, PortSettings, Profile};
 
-use super::loaded::Config;
+use super::loaded::{Config, downstreams};
 use super::ports::PortPlan;
 use crate::schema::file::Port;
 use crate::schema::ptp::PlainPort;
-use crate::schema::values::{Source, Steer, Timestamps, Transport};
+use crate::schema::values::{Job, Source, Steer, Timestamps, Transport};
 
 impl Config {
     /// Returns the warnings.
     pub fn validate(&self) -> Result<Vec<String>> {
         self.bare_settings().check(self.is_signed())?;
+        self.check_boundary()?;
         self.check_ports()?;
         self.check_protocol()?;
         self.pulse_plan()?;
@@ -65,6 +66,13 @@ impl Config {
         let outside = self.outside_the_profile().into_iter();
         let mut warnings: Vec<String> =
             outside.map(|what| format!("{what} is outside profile {profile}")).collect();
+        let has_masters = self.file.port.iter().any(|port| port.masters.is_some());
+        if self.role() == Role::Slave && !has_masters && profile == Profile::Telecom2 {
+            warnings.push(
+                "under g.8275.2 a master sends only to those who ask, and no port has port.masters"
+                    .into(),
+            );
+        }
         self.check_ntp(&mut warnings)?;
         warnings.extend(absent);
         warnings.extend(self.warnings.iter().cloned().chain(self.idle_pulse_keys()));
@@ -76,13 +84,46 @@ impl Config {
         Ok(warnings)
     }
 
+    fn check_boundary(&self) -> Result<()> {
+        let has_overrides = self.origin.overrides.iter().any(|own| downstreams(own).is_some());
+        ensure!(
+            self.is_upstream() || !has_overrides && self.file.boundary.downstream.is_none(),
+            "only a signed boundary clock has a downstream half"
+        );
+        ensure!(
+            !self.is_upstream() || self.file.security.policy != Some(Policy::Monitor),
+            "a signed boundary clock passes on only verified time, so it needs security.policy = enforce"
+        );
+        ensure!(
+            self.file.grandmaster.source != Source::Boundary
+                || self.role() == Role::Grandmaster && self.is_signed(),
+            "grandmaster.source = boundary is for the downstream half of a signed boundary clock. A plain one is a single node, with node.role = {}",
+            Job::BoundaryClock
+        );
+        Ok(())
+    }
+
     fn check_ports(&self) -> Result<()> {
         let (ports, count) = (&self.file.port, self.file.port.len());
-        for (index, Port { interface, peer, .. }) in ports.iter().enumerate() {
-            let is_apart = |other: &Port| other.peer.zip(*peer).is_some_and(|(a, b)| a != b);
+        let usual = self.file.ptp.transport();
+        for (index, port @ Port { interface, peer, .. }) in ports.iter().enumerate() {
+            let transport = port.transport(usual);
+            if let Some(master) = port.masters().find(|own| Transport::to(*own) != transport) {
+                bail!(
+                    "the port on {interface:?} has the transport {transport}, which cannot reach the master {master}: give each kind of address a [[port]] of its own"
+                );
+            }
+            ensure!(
+                transport == Transport::Ethernet || peer.or(port.address).is_none(),
+                "port.peer and port.address are Ethernet addresses, so they need ptp.transport = l2"
+            );
+            let is_apart = |other: &Port| {
+                other.peer.zip(*peer).is_some_and(|(a, b)| a != b)
+                    || other.transport(usual) != transport
+            };
             ensure!(
                 ports[..index].iter().all(|other| other.interface != *interface || is_apart(other)),
-                "interface {interface:?} is given twice: ports that share one each need a peer of their own"
+                "interface {interface:?} is given twice: ports that share one each need a peer or a transport of their own"
             );
         }
         if let Some(index) = self.hardware_flags.iter().filter_map(|flag| flag.port).max() {
@@ -117,21 +158,24 @@ impl Config {
             !ptp.lacks_sa_file() && !self.plain_ports().iter().any(PlainPort::lacks_sa_file),
             "spp and active-key-id choose from an sa-file, and none is given"
         );
-        ensure!(
-            is_plain || ptp.transport == Transport::Ethernet,
-            "signed time travels on layer 2: ptp.transport = {} needs security.mode = off",
-            ptp.transport
-        );
+
         let is_ethernet = |plan: &PortPlan| plan.transport == vouchtime_linux::Transport::Ethernet;
         ensure!(
             self.port_plans().iter().all(|plan| plan.vlan == 0 || is_ethernet(plan)),
             "UDP cannot be tagged here: leave the VLAN out, and use an 802.1Q device as the interface"
         );
-        ensure!(
-            ptp.transport == Transport::Ethernet
-                || self.file.port.iter().all(|port| port.peer.or(port.address).is_none()),
-            "port.peer and port.address are Ethernet addresses, so they need ptp.transport = l2"
-        );
+        for port in self.plain_ports() {
+            let masters = Vec::from_iter(port.masters.iter().flat_map(|own| &own.0));
+            ensure!(
+                masters.is_empty() || self.role() == Role::Grandmaster,
+                "a [[plain-port]] only serves, so it has no masters"
+            );
+            ensure!(
+                masters.iter().all(|own| Transport::to(own.0) == port.transport()),
+                "grandmaster.ptp.transport is {}, which cannot reach all of grandmaster.ptp.masters",
+                port.transport()
+            );
+        }
         Ok(())
     }
 
@@ -142,15 +186,33 @@ impl Config {
             ("announce", s.log_announce_interval),
             ("pdelay", s.log_pdelay_interval),
         ];
+        let is_only_routed = !s.ports.is_empty() && s.ports.iter().all(|own| own.is_routed);
         let mut outside: Vec<String> = std::iter::zip(intervals, ptp.profile.log_intervals())
-            .filter(|((_, value), allowed)| !allowed.contains(value))
+            .filter(|((_, value), allowed)| !allowed.contains(value) && !is_only_routed)
             .map(|((message, value), _)| format!("ptp.log-{message}-interval = {value}"))
             .collect();
-        let (is_power, is_2011) =
-            (ptp.profile != Profile::Default, ptp.profile == Profile::Power2011);
+        let is_2011 = ptp.profile == Profile::Power2011;
+        // Signed time across routers is of no profile.
+        let ports =
+            Vec::from_iter(s.ports.iter().zip(self.port_plans()).filter(|own| !own.0.is_routed));
+        let has_other = |mechanism| {
+            let has = |port: &PortSettings| {
+                port.delay_mechanism.unwrap_or(s.delay_mechanism) == mechanism
+            };
+            ptp.profile.delay_mechanism().is_some_and(|own| own != mechanism)
+                && ports.iter().any(|own| has(own.0))
+        };
+        let has = |is_udp| {
+            ports
+                .iter()
+                .any(|own| (own.1.transport != vouchtime_linux::Transport::Ethernet) == is_udp)
+        };
+        let is_routed = ptp.profile == Profile::Telecom2;
         let others = [
-            (is_power && ptp.delay_mechanism != DelayMechanism::PeerToPeer, "end-to-end delay"),
-            (is_power && ptp.transport != Transport::Ethernet, "UDP"),
+            (has_other(DelayMechanism::EndToEnd), "end-to-end delay"),
+            (has_other(DelayMechanism::PeerToPeer), "peer delay"),
+            (has(true) && !is_routed && ptp.profile != Profile::Default, "UDP"),
+            (has(false) && is_routed, "layer 2"),
             (is_2011 && s.vlan.is_none(), "ptp.vlan = none"),
             (
                 is_2011 && !(3..=254).contains(&s.grandmaster_id),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::net::UdpSocket;
 use vouchtime_auth::Survey;
-use vouchtime_clock::{Event, Vote};
+use vouchtime_clock::{Event, PortFacts, Vote};
 use vouchtime_linux::{Envelope, HostReading, Link, PhcOpener};
 use vouchtime_nts::{Proof, broadcast};
 use vouchtime_service::alarm::{Common, Outlets};
@@ -25,10 +25,12 @@ use crate::chronicle::Chronicle;
 use crate::config::Config;
 use crate::evidence::Evidence;
 use crate::host_time::ClockBound;
+use crate::management::{Management, Query};
 use crate::monitor::{Monitor, State};
 use crate::ntp::{News, Ntp};
 use crate::output::{Line, LogFilter, Output};
 use crate::port::{Door, Input, Inputs, Opening, Port, Queue, Resources};
+use crate::program::Program;
 use crate::status::Report;
 use crate::steering::Steering;
 use crate::workers::Workers;
@@ -63,15 +65,16 @@ impl Driver<'_> {
     pub(super) fn start(&mut self, links: &[Link], mut lines: Vec<Line>) -> Result<()> {
         let (ports, mut with) = self.ports_and_resources();
         ports.iter_mut().try_for_each(|port| port.update(links, &mut with))?;
+        drop(with);
         self.review_steering()?;
         self.review_enrolment();
-        let started = Line::Started {
+        let started = Line::Starting {
             name: self.monitor.name().clone(),
-            role: self.config.role(),
+            role: self.config.program(),
             ports: self.config.port_labels(),
             mode: self.config.file.security.mode,
             policy: self.config.bare_settings().policy,
-            steer: self.steering.name(&self.time.clock).to_string(),
+            steer: self.steering.name(&self.time.clock.read()).to_string(),
         };
         lines.insert(0, started);
         self.output.release_after(&lines);
@@ -99,7 +102,16 @@ impl Driver<'_> {
     fn ports_and_resources(&mut self) -> (&mut [Port], Resources<'_>) {
         let Self { ports, time: Timekeeper { clock, .. }, inputs, output, .. } = self;
         let may_steer = self.steering.wants_hardware();
-        (ports, Resources { clock, opener: self.opener.as_deref(), may_steer, inputs, output })
+        (
+            ports,
+            Resources {
+                clock: clock.get(),
+                opener: self.opener.as_deref(),
+                may_steer,
+                inputs,
+                output,
+            },
+        )
     }
 
     pub(super) fn input(&mut self, from @ (index, _): Opening, input: Input) {
@@ -136,9 +148,21 @@ impl Driver<'_> {
         self.evidence.iter_mut().for_each(|evidence| evidence.datagram(bytes));
     }
 
+    pub(super) fn manage(&mut self, socket: &Management, query: &Query) {
+        let facts = Vec::from_iter(self.ports.iter().map(|port| {
+            let mut facts = PortFacts::default();
+            facts.interface.clone_from(&port.plan().interface);
+            (facts.received, facts.sent) = (port.counts.received, port.counts.sent);
+            facts
+        }));
+        let answers = self.time.tell(|node, now| node.manage(now, &query.message, &facts));
+        socket.answer(query, &answers).into_iter().for_each(|warning| self.output.warn(warning));
+    }
+
     pub(super) fn heard_broadcast(&mut self, packet: &[u8], envelope: Envelope) {
         let Some(parts) = broadcast::unwrap(packet) else { return };
-        let received = self.time.clock.at(envelope.received.unwrap_or_else(HostReading::now));
+        let received =
+            self.time.clock.read().at(envelope.received.unwrap_or_else(HostReading::now));
         self.evidence.iter_mut().for_each(|evidence| evidence.datagram(parts.1));
         self.time.tell(|node, now| node.handle_broadcast(now, envelope.from, parts, received));
     }
@@ -157,7 +181,7 @@ impl Driver<'_> {
         self.time.now();
         result.iter().filter(|_| self.config.file.nts.vote).for_each(|own| self.vote(&server, own));
         let Timekeeper { node, clock, .. } = &self.time;
-        let result = result.map(|proof| self.ntp.offset(&proof, node, clock));
+        let result = result.map(|proof| self.ntp.offset(&proof, node, &clock.read()));
         if let Some(check) = self.monitor.cross_checked(&server, result) {
             self.output.print(&Line::CrossCheck(check));
         }
@@ -171,7 +195,7 @@ impl Driver<'_> {
         let lifetime = nts.interval.0 * 3 + Span::secs(5);
         let mut vote = Vote::new(server, proof.time + age, proof.bound + drift, lifetime);
         vote.group.clone_from(&nts.group);
-        self.time.node.handle_vote(self.time.clock.at(host), &vote);
+        self.time.node.handle_vote(self.time.clock.read().at(host), &vote);
     }
 
     pub(super) fn source_report(&mut self, report: Result<crate::chrony::Tracking>) {
@@ -239,7 +263,7 @@ impl Driver<'_> {
     /// Carries out all that the node has asked for. Frames go first: a Sync is waiting among them.
     pub(super) fn drain(&mut self) -> Result<()> {
         let Timekeeper { node, clock, .. } = &mut self.time;
-        let now = || clock.at(HostReading::now());
+        let now = || clock.read().at(HostReading::now());
         self.site.iter_mut().for_each(|site| site.exchange(node, now, &self.reloader));
         while let Some(message) = self.time.node.poll_packet() {
             self.frames().transmit(message);
@@ -278,7 +302,7 @@ impl Driver<'_> {
     }
 
     fn record(&mut self, event: &Event) {
-        let now = self.time.clock.now();
+        let now = self.time.clock.get().now();
         self.chronicle.iter_mut().for_each(|own| own.event(event));
         if matches!(event, Event::Status(_) | Event::Port { .. }) {
             self.site.iter_mut().for_each(Site::note_news);
@@ -309,7 +333,7 @@ impl Driver<'_> {
     }
 
     fn keep_history(&mut self, now: Reading, state: State) {
-        let steer = self.steering.name(&self.time.clock);
+        let steer = self.steering.name(&self.time.clock.read());
         let enrolled = self.monitor.enrolment().zip(self.monitor.credentials());
         if let Some((chronicle, (enrolment, in_use))) = self.chronicle.as_mut().zip(enrolled) {
             chronicle.tick((&mut self.time.node, now), state.as_str(), (enrolment, in_use, steer));
@@ -330,18 +354,23 @@ impl Driver<'_> {
         let trouble = self.time.tick_pulse(&self.ports, self.monitor.is_starting());
         self.monitor.set(Condition::NoPulse, trouble);
         self.sieves.alarms(&self.ports).for_each(|alarm| self.monitor.happened(alarm));
-        self.time.clock.watch();
+        self.time.clock.get().watch();
         self.change_ports(Port::tick);
         self.time.hold_over();
         self.settle()?;
         let now = self.time.now();
-        let kept = self.time.keep_clocks(now);
-        self.survive(kept)?;
+        if !self.config.is_downstream() {
+            let kept = self.time.keep_clocks(now);
+            self.survive(kept)?;
+        }
+        if self.config.program() == Program::BoundaryClock {
+            self.time.hand_over(!self.config.is_downstream());
+        }
         if self.monitor.leap_table_expires(now) {
             self.output.warn(self.config.leap_table_expired());
         }
         let now = self.time.now();
-        self.ntp.publish(&self.time.node, &self.time.clock);
+        self.ntp.publish(&self.time.node, &self.time.clock.read());
         let message = "The grandmaster has no source, or knows no UTC offset, or may be wrong by more than security.max-error.";
         let is_withheld = self.ntp.withholds(&self.time.node, now);
         self.monitor.set(Condition::NtpWithheld, is_withheld.then(|| message.into()));
@@ -361,11 +390,8 @@ impl Driver<'_> {
         for port in ports.iter_mut() {
             step(port, &mut with).unwrap_or_else(|error| with.output.warn(format!("{error:#}")));
         }
-        for phc in with.clock.hardware() {
-            if ports.iter().all(|port| port.phc() != Some(phc)) {
-                with.clock.detach(phc);
-            }
-        }
+        drop(with);
+        self.time.clock.keep_only(self.ports.iter().filter_map(Port::phc).collect());
         self.frames().review_queues();
         let now = self.time.now();
         for (index, port) in self.ports.iter_mut().enumerate() {
@@ -373,7 +399,7 @@ impl Driver<'_> {
                 self.time.node.handle_attachment(now, index, attachment);
             }
         }
-        self.time.node.handle_steering(now, self.time.clock.is_steerable());
+        self.time.node.handle_steering(now, self.time.clock.read().is_steerable());
     }
 
     pub(super) fn review_steering(&mut self) -> Result<()> {
@@ -383,7 +409,7 @@ impl Driver<'_> {
         self.time.tell(|node, now| node.handle_steering(now, false));
         self.drain()?;
         self.time.adjust(false, |clock| clock.follow(None)).context("cannot slew the clock")?;
-        self.time.clock.set_reach(permit.reach);
+        self.time.clock.get().set_reach(permit.reach);
         self.time.host.moves_system_clock = permit.reach.system;
         self.steering.adopt(permit);
         Ok(())
@@ -421,9 +447,9 @@ impl Driver<'_> {
     }
 
     fn standing(&self, now: Reading) -> Report {
-        let steer = self.steering.name(&self.time.clock);
+        let steer = self.steering.name(&self.time.clock.read());
         let report = self.monitor.report(&self.time.node, now, steer, &self.ports);
         let history_head = self.chronicle.as_ref().and_then(|own| own.keeper().head());
-        Report { ntp: self.ntp.report(), history_head, ..report }
+        Report { program: self.config.program(), ntp: self.ntp.report(), history_head, ..report }
     }
 }

@@ -14,7 +14,7 @@ use crate::alarm::{Alarm, Condition};
 use crate::header::{FOLLOW_UP, Header, SYNC};
 use crate::monitor::Monitor;
 use crate::output::{Line, Output};
-use crate::port::{Direction, Flaw, Opening, Port, Queue, Sending, Unsent};
+use crate::port::{Direction, Flaw, Opening, Port, Queue, Sending, Unsent, count};
 
 /// An event message that waits for its NIC.
 pub(super) struct Waiting {
@@ -39,7 +39,7 @@ impl Frames<'_> {
     /// Hands a frame to the node, and returns whether it has shown a good ticket.
     pub(super) fn received(&mut self, index: usize, packet: Packet<'_>, timing: Timing) -> bool {
         let port = &mut self.ports[index];
-        port.counts.received += 1;
+        count(&mut port.counts.received, packet.payload);
         let header = Header::of(packet.payload);
         let is_stamped = header.is_some_and(|own| own.needs_timestamp(port.is_version_2_0_only()));
         let moment = match (header.map(|header| header.kind), port.plan().role) {
@@ -48,7 +48,7 @@ impl Frames<'_> {
             _ => Moment::Ordinary,
         };
         let received = match timing {
-            Timing::Host(host) if !is_stamped => Some(self.time.clock.at(host)),
+            Timing::Host(host) if !is_stamped => Some(self.time.clock.read().at(host)),
             _ if !is_stamped => None,
             Timing::Missing if !port.is_superseded() => {
                 self.ports[index].count(Direction::Receive, Some(Flaw::Missing));
@@ -91,9 +91,9 @@ impl Frames<'_> {
     ) -> Option<Reading> {
         let port = &mut self.ports[index];
         let reading = match (timing, port.stamping_clock()) {
-            (Timing::Host(host), _) => Ok(self.time.clock.at(host)),
+            (Timing::Host(host), _) => Ok(self.time.clock.read().at(host)),
             (Timing::Hardware(stamp), Some(phc)) if !port.is_superseded() => {
-                self.time.clock.of_hardware(phc, stamp, port.plan().hardware_error, moment)
+                self.time.clock.get().of_hardware(phc, stamp, port.plan().hardware_error, moment)
             }
             _ => Err(Unusable::Overtaken),
         };

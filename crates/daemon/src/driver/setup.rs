@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use rand::RngExt;
 use tokio::net::UdpSocket;
 use tokio::sync::watch;
@@ -20,12 +20,14 @@ use vouchtime_service::status::{Listeners, listen};
 use vouchtime_wire::{ClockIdentity, MacAddr};
 
 use super::pulse::Pulse;
+use super::shared::SharedClock;
 use super::timekeeper::{Telling, Timekeeper};
 use crate::config::{Config, PortPlan};
 use crate::confine::confine;
 use crate::descriptors::ClientShares;
 use crate::enrolment::Enrolment;
 use crate::host_time::{ClockBound, Restart, Tie};
+use crate::management::Management;
 use crate::monitor::{Monitor, host_date};
 use crate::ntp::{Prepare, Prepared, check_files};
 use crate::port::left_stamping;
@@ -48,18 +50,39 @@ pub(crate) struct Parts {
     pub(super) outlets: Outlets,
     /// Absent in plain PTP, where a clock's identity is not in its folder.
     pub(super) claim: Option<Claim>,
-    /// What the daemon has not given up.
-    pub(super) kept: Kept,
+    pub(super) management: Option<Management>,
 }
 
-/// Makes the parts, and confines the daemon.
+/// Makes the parts of a node, or of both halves of a boundary clock, and confines the daemon. Returns
+/// what that has kept too.
 pub(crate) async fn prepare(
+    halves: &[Config],
+    opener: Option<Rc<PhcOpener>>,
+    ntp: Prepare,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<Parts>, Kept)> {
+    let Some(first) = halves.first().map(|own| &own.file.clock) else { bail!("there is no node") };
+    let mut clock = match first.steer {
+        Steer::Virtual => Clock::new_virtual(first.simulated.offset.0, first.simulated.drift.0),
+        _ => Clock::system(),
+    };
+    clock.set_wander(halves.iter().map(|own| own.bare_settings().wander).fold(0.0, f64::max));
+    let mut all: Vec<Parts> = Vec::new();
+    for (config, clock) in halves.iter().zip(SharedClock::among(clock, halves.len())) {
+        all.push(prepare_one(config, clock, opener.clone(), ntp, warnings).await?);
+    }
+
+    Ok((all, confine(halves)?))
+}
+
+async fn prepare_one(
     config: &Config,
+    mut clock: SharedClock,
     opener: Option<Rc<PhcOpener>>,
     ntp: Prepare,
     warnings: &mut Vec<String>,
 ) -> Result<Parts> {
-    anyhow::ensure!(!cfg!(fuzzing), "this program was built for a fuzzer, and checks no signature");
+    ensure!(!cfg!(fuzzing), "this program was built for a fuzzer, and checks no signature");
     let (state, shares) = (config.state_folder(), ClientShares::of(config));
     // If this fails, each thing that would be kept there says so.
     let _ = std::fs::create_dir_all(&state);
@@ -75,17 +98,12 @@ pub(crate) async fn prepare(
     {
         return Err(port.lacks_capability());
     }
-    let steering = Steering::new(config.role(), asked, config.chrony_socket())?;
+    let steering = Steering::new(config)?;
     warnings.extend(ports.iter().filter_map(left_stamping));
     let pulse = config.pulse_plan()?.map(|plan| Pulse::new(plan, opener.clone()));
     let simulated = &config.file.clock.simulated;
-    let mut clock = match asked {
-        Steer::Virtual => Clock::new_virtual(simulated.offset.0, simulated.drift.0),
-        _ => Clock::system(),
-    };
-
     let macs = addresses(&ports, &links.borrow(), rng.random());
-    let credentials = enrolment.as_ref().map(|own| own.credentials(host_date(clock.now())));
+    let credentials = enrolment.as_ref().map(|own| own.credentials(host_date(clock.get().now())));
     let name = match &credentials {
         Some(credentials) => credentials.member.name.clone(),
         None => Name::from(ClockIdentity::from(macs.first().copied().unwrap_or_default())),
@@ -93,7 +111,7 @@ pub(crate) async fn prepare(
     let mut settings = config.settings(name, &macs);
     config.read_leap_table(&mut settings, warnings)?;
     settings.steer = false;
-    clock.set_wander(settings.wander);
+
     config.read_shared_keys(&mut settings)?;
     let bind = |address: SocketAddr| {
         vouchtime_linux::datagram_socket(address)
@@ -129,11 +147,11 @@ pub(crate) async fn prepare(
 
     let keys = enrolment.map(|own| own.0).zip(credentials.clone());
     let monitor = Monitor::new(&settings, config.file.security.mode, config.port_labels(), keys);
-    let node = Node::start(ValidSettings::new(settings, credentials)?, rng, clock.now());
+    let node = Node::start(ValidSettings::new(settings, credentials)?, rng, clock.get().now());
     let time = Timekeeper::new(node, clock, pulse, host);
     let listeners =
         Listeners::open(&state, config.file.metrics.listen, shares.status, warnings).await?;
-    let kept = confine(config)?;
+    let management = Management::open(config.management_socket(), warnings);
     Ok(Parts {
         time,
         opener,
@@ -146,7 +164,7 @@ pub(crate) async fn prepare(
         web,
         outlets,
         claim,
-        kept,
+        management,
     })
 }
 

@@ -42,9 +42,9 @@ pub(super) struct Sieves {
 }
 
 impl Sieves {
-    /// For the `signed` ports, which come first, and for the second network's socket.
-    pub(super) fn new(signed: usize, second_network: Option<Filter>) -> Self {
-        let places = (0..signed).map(Some).chain(second_network.as_ref().map(|_| None));
+    /// For the `signed` ports on layer 2, and for the second network's socket.
+    pub(super) fn new(signed: impl Iterator<Item = usize>, second_network: Option<Filter>) -> Self {
+        let places = signed.map(Some).chain(second_network.as_ref().map(|_| None));
         let floods = places.map(|place| (place, Flood::new(Instant::now()))).collect();
         Self { floods, told: BTreeMap::new(), second_network }
     }

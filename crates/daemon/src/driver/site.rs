@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::descriptors::ClientShares;
 use crate::gateway::remedy_for;
 use crate::host::raw_now;
+use crate::program::Program;
 use crate::status::Report;
 
 /// News is reported at once, but no sooner than this after the last report.
@@ -164,6 +165,7 @@ impl Site {
             roster_mark: Some(Summary::mark_of(&signer.roster)),
             gateways_mark: None,
             survey_version: report.survey_version,
+            boundary: report.program == Program::BoundaryClock,
             software: env!("CARGO_PKG_VERSION").into(),
             history_head: report.history_head.clone(),
             alarms: obstacle.chain(&report.alarms).map(Into::into).collect(),

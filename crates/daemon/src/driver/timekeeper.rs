@@ -4,11 +4,12 @@
 use anyhow::{Context, Result};
 use vouchtime_clock::{Adjustment, Event, Node, State};
 use vouchtime_gateway::SiteTime;
-use vouchtime_linux::{Aim, BoundSegment, Break, Clock, HostReading};
+use vouchtime_linux::{Aim, BoundSegment, Break, Clock, HostReading, Upset};
 use vouchtime_service::local::HostTime;
 use vouchtime_wire::{Instant, Local, Reading, Span};
 
 use super::pulse::Pulse;
+use super::shared::SharedClock;
 use crate::alarm::{Alarm, Condition};
 use crate::host_time::{ClockBound, Restart, Tie};
 use crate::output::nearest;
@@ -30,7 +31,7 @@ pub(super) struct Telling {
 
 pub(super) struct Timekeeper {
     pub(super) node: Node,
-    pub(super) clock: Clock,
+    pub(super) clock: SharedClock,
     pulse: Option<Pulse>,
     pub(super) host: Telling,
     /// The best guess at a clock's error where no bound is proved, and when it was made.
@@ -40,16 +41,26 @@ pub(super) struct Timekeeper {
 }
 
 impl Timekeeper {
-    pub(super) fn new(node: Node, clock: Clock, pulse: Option<Pulse>, host: Telling) -> Self {
+    pub(super) fn new(node: Node, clock: SharedClock, pulse: Option<Pulse>, host: Telling) -> Self {
         let last_offset = (Span::ZERO, Instant::at(Span::ZERO));
         Self { node, clock, pulse, host, last_offset, incidents: Vec::new() }
     }
 
     /// The present, for the node, which first hears of any break in its clock.
     pub(super) fn now(&mut self) -> Reading {
-        let upset = self.clock.take_upset();
-        let now = self.clock.now();
-        let Some(upset) = upset else { return now };
+        let mut is_upset = false;
+        while let Some(upset) = self.clock.take_upset() {
+            self.get_over(&upset);
+            is_upset = true;
+        }
+        if is_upset {
+            self.hold_over();
+        }
+        self.clock.get().now()
+    }
+
+    fn get_over(&mut self, upset: &Upset) {
+        let now = self.clock.get().now();
         self.pulse.iter_mut().for_each(Pulse::pause);
         for cause in &upset.causes {
             let (phc, message) = match cause {
@@ -66,13 +77,20 @@ impl Timekeeper {
             None => self.node.handle_clock_jump(now, !upset.causes.contains(&Break::Replaced)),
         }
         // The clock that was steered may have gone, or be back.
-        self.node.handle_steering(now, self.clock.is_steerable());
+        self.node.handle_steering(now, self.clock.read().is_steerable());
         if upset.seam.is_none() {
             self.host.tie.forget();
         }
         self.host.restart.iter_mut().for_each(Restart::clock_changed);
-        self.hold_over();
-        self.clock.now()
+    }
+
+    /// Passes the time from a signed boundary clock's first half to its second. Each calls this.
+    pub(super) fn hand_over(&mut self, is_first: bool) {
+        let now = self.now();
+        let own = is_first.then(|| self.node.handover(now)).flatten();
+        if let Some(handover) = self.clock.swap_handover(own).filter(|_| !is_first) {
+            self.node.handle_handover(now, handover);
+        }
     }
 
     /// Gives the node the time of the daemon's last run, until it has its own.
@@ -80,11 +98,11 @@ impl Timekeeper {
         let Some(restart) = self.host.restart.as_mut().filter(|own| own.has_inheritance()) else {
             return;
         };
-        if !self.clock.hardware().is_empty() {
+        if !self.clock.read().hardware().is_empty() {
             restart.leave_host();
         }
         let host = HostReading::now();
-        let now = self.clock.at(host);
+        let now = self.clock.read().at(host);
         let inherited = restart.inherited(host, now, &self.host.tie);
         if !inherited.is_some_and(|time| self.node.handle_holdover(now, time)) {
             restart.renounce();
@@ -98,7 +116,7 @@ impl Timekeeper {
         if restart.is_none() && programs.is_none() || !tie.is_due(host) && !is_last {
             return;
         }
-        let time = self.node.holdover(self.clock.at(host));
+        let time = self.node.holdover(self.clock.read().at(host));
         time.iter().for_each(|own| tie.observe(host, self.node.followed_timescale(), own));
         if let Some(restart) = restart.as_mut().filter(|own| is_last || own.is_due(host)) {
             restart.store(host, time, tie);
@@ -109,12 +127,12 @@ impl Timekeeper {
     /// Makes a change that may move the system clock, and keeps the bound that programs read true.
     pub(super) fn adjust<T>(&mut self, is_step: bool, change: impl FnOnce(&mut Clock) -> T) -> T {
         if self.host.programs.is_none() || !self.host.moves_system_clock {
-            return change(&mut self.clock);
+            return change(&mut self.clock.get());
         }
         // What others have done is seen first, since our own change would hide it.
         self.tell_programs();
         self.host.programs.iter_mut().for_each(|own| own.brace(is_step));
-        let result = change(&mut self.clock);
+        let result = change(&mut self.clock.get());
         self.tell_programs();
         result
     }
@@ -122,7 +140,7 @@ impl Timekeeper {
     pub(super) fn tell_programs(&mut self) {
         let Some(programs) = &mut self.host.programs else { return };
         let (as_of, host) = (BoundSegment::now(), HostReading::now());
-        let now = self.clock.at(host);
+        let now = self.clock.read().at(host);
         let is_locked = self.node.status(now).is_some_and(|own| own.state == State::Locked);
         self.host.tie.follow(self.node.followed_timescale());
         programs.publish(
@@ -136,7 +154,7 @@ impl Timekeeper {
     pub(super) fn for_gateways(&mut self) -> Option<HostTime> {
         self.now();
         let host = HostReading::now();
-        let now = self.clock.at(host);
+        let now = self.clock.read().at(host);
         let kept = self.node.kept_time(now).filter(|own| own.is_verified)?;
         let followed = self.node.followed_timescale();
         self.host.tie.follow(followed);
@@ -198,7 +216,8 @@ impl Timekeeper {
 
     /// Looks after the pin, if one is used, and returns why there is no pulse if there should be.
     pub(super) fn tick_pulse(&mut self, ports: &[Port], is_starting: bool) -> Option<String> {
-        for (edge, is_named) in self.pulse.as_mut()?.tick(ports, &mut self.clock, &self.node) {
+        let edges = self.pulse.as_mut()?.tick(ports, &mut self.clock.get(), &self.node);
+        for (edge, is_named) in edges {
             self.tell(|node, now| node.handle_pulse(now, edge, is_named));
         }
         self.pulse.as_ref()?.trouble(is_starting)

@@ -10,6 +10,7 @@ use super::state::pmu_time_quality;
 use super::watcher::Monitor;
 use crate::output::{Guaranteed, Sample, bound};
 use crate::port::Port;
+use crate::program::Program;
 use crate::schema::values::Steer;
 use crate::status::{Cost, LinkReport, PortReport, Report};
 
@@ -71,8 +72,8 @@ impl Monitor {
                 timestamps: socket.and_then(Port::timestamps).map(|kind| kind.to_string()),
                 links: links.collect(),
                 neighbour: health.and_then(|health| health.neighbour),
-                sent: socket.map(|port| port.counts.sent),
-                received: socket.map(|port| port.counts.received),
+                sent: socket.map(|port| port.counts.sent.iter().sum()),
+                received: socket.map(|port| port.counts.received.iter().sum()),
             }
         });
         let rejected = self.rejected.iter().map(|(reason, count)| (reason.to_string(), *count));
@@ -80,6 +81,8 @@ impl Monitor {
             ok: obstacle.is_none() && alarms.is_empty(),
             name: self.name.clone(),
             role: self.role,
+            program: Program::Clock(self.role),
+            downstream: None,
             mode: self.mode,
             steer: steer.to_string(),
             state: state.to_string(),

@@ -16,7 +16,7 @@ vouchtime_files::choices! {
         Locked => "locked",
         Holdover => "holdover",
         Unsynchronised => "unsynchronised",
-        /// A grandmaster with a port that serves.
+        /// A grandmaster with a port that serves, or a plain boundary clock that has no master.
         Serving => "serving",
         /// A grandmaster that leaves the serving to a better one.
         Standby => "standby",
@@ -29,12 +29,19 @@ impl State {
     /// The one place where the state is decided. `servo` is that of a node which follows another,
     /// and `forwards` says that a Follow_Up has left lately.
     pub(super) fn of(
-        role: Role,
+        (role, is_boundary): (Role, bool),
         servo: Option<Servo>,
         ports: &[PortState],
         forwards: bool,
     ) -> Self {
+        let follows =
+            ports.iter().any(|own| matches!(own, PortState::Slave | PortState::Uncalibrated));
         match (servo, role) {
+            (Some(Servo::Listening | Servo::Unsynchronised), _)
+                if is_boundary && !follows && ports.contains(&PortState::Master) =>
+            {
+                Self::Serving
+            }
             (Some(Servo::Listening), _) => Self::Listening,
             (Some(Servo::Locking), _) => Self::Locking,
             (Some(Servo::Locked), _) => Self::Locked,
@@ -52,6 +59,10 @@ impl State {
         use Condition::{Holdover, NoTime, Unsynchronised};
         let is_grandmaster = role == Role::Grandmaster;
         let (condition, message) = match self {
+            Self::Serving if !is_grandmaster => (
+                NoTime,
+                "No better master is heard, so it serves its own clock, which nothing vouches for.",
+            ),
             Self::Locked | Self::Serving | Self::Standby | Self::Forwarding => return None,
             Self::Holdover => {
                 (Holdover, "The clock runs on from its last lock, and the bounds grow.")
@@ -91,7 +102,7 @@ pub(super) fn cause(alarms: &[Alarm]) -> Option<&Alarm> {
         Kind::Refusal(reason) if is_absence(reason) => Some(3),
         Kind::Refusal(_) | Kind::Clock(Condition::Mtu) => Some(1),
         Kind::Clock(Condition::LinkOneWay | Condition::NoSync | Condition::CannotSend) => Some(2),
-        Kind::Clock(Condition::LinkSilent) => Some(4),
+        Kind::Clock(Condition::LinkSilent | Condition::MasterSilent) => Some(4),
         Kind::Clock(Condition::PortDown) => Some(5),
         Kind::Clock(_) | Kind::Common(_) => None,
     };
@@ -133,18 +144,20 @@ mod tests {
     #[test]
     fn a_node_without_a_servo_takes_its_state_from_its_ports_or_its_traffic() {
         use PortState::{Faulty, Master, Passive};
-        let grandmaster = |ports: &[PortState]| State::of(Role::Grandmaster, None, ports, true);
+        let grandmaster =
+            |ports: &[PortState]| State::of((Role::Grandmaster, false), None, ports, true);
         assert_eq!(grandmaster(&[Passive, Master]), State::Serving);
         assert_eq!(grandmaster(&[Passive, Faulty]), State::Standby);
         assert_eq!(grandmaster(&[Faulty]), State::Listening);
-        let clock = |is_passing| State::of(Role::TransparentClock, None, &[Master], is_passing);
+        let clock =
+            |is_passing| State::of((Role::TransparentClock, false), None, &[Master], is_passing);
         assert_eq!([true, false].map(clock), [State::Forwarding, State::Listening]);
     }
 
     #[test]
     fn a_slave_s_state_has_the_name_of_its_servo_s() {
         for servo in Servo::ALL {
-            let state = State::of(Role::Slave, Some(*servo), &[PortState::Master], true);
+            let state = State::of((Role::Slave, false), Some(*servo), &[PortState::Master], true);
             assert_eq!(state.as_str(), servo.as_str());
         }
     }

@@ -33,6 +33,7 @@ pub(crate) struct Monitor {
     pub(super) name: Name,
     pub(super) role: Role,
     pub(super) mode: Mode,
+    is_boundary: bool,
     has_source: bool,
     bad_sources: usize,
     leap_expiry: Option<vouchtime_wire::Instant<Wall>>,
@@ -77,11 +78,16 @@ impl Monitor {
             let own = index.checked_sub(settings.ports.len()).and_then(|index| plain.get(index));
             Place::new(label, own.unwrap_or(settings))
         };
-        let lanes = if settings.role == Role::Slave { settings.ports.len() } else { 0 };
+        let lanes = if settings.role == Role::Slave && !settings.is_boundary {
+            settings.ports.len()
+        } else {
+            0
+        };
         Self {
             name: settings.name.clone(),
             role: settings.role,
             mode,
+            is_boundary: settings.is_boundary,
             has_source: !matches!(settings.source, TimeSource::Free),
             bad_sources: settings.bad_sources.into(),
             leap_expiry: settings.leaps.expires().filter(|_| settings.role == Role::Grandmaster),
@@ -180,6 +186,20 @@ impl Monitor {
             let message =
                 format!("The guarantee comes to {guarantee}, and {largest} costs the most.");
             self.happened(Alarm::new(Condition::MaxGuarantee, "", message));
+            return None;
+        }
+        if let Event::Notice(Notice::MasterSilent { port, address, has_refused }) = event {
+            let what = if *has_refused {
+                "refuses to grant unicast"
+            } else {
+                "gives no answer that can be used"
+            };
+            let subject = format!("{}>{address}", self.places[*port].label);
+            self.happened(Alarm::new(
+                Condition::MasterSilent,
+                &subject,
+                format!("The master {address} {what}."),
+            ));
             return None;
         }
         let line = Line::in_full(event, |port| self.places[port].label.clone())?;
@@ -383,6 +403,11 @@ impl Monitor {
 
     pub(super) fn state(&self, node: &Node, now: Reading) -> State {
         let servo = node.status(now).map(|status| status.state);
-        State::of(self.role, servo, &self.ports, Instant::now() < self.passing_until)
+        State::of(
+            (self.role, self.is_boundary),
+            servo,
+            &self.ports,
+            Instant::now() < self.passing_until,
+        )
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rand::RngExt;
-use vouchtime_auth::Role;
+
 use vouchtime_linux::{TimedSocket, datagram_socket};
 use vouchtime_nts::Limiter;
 use vouchtime_nts::exchange::Referral;
@@ -21,6 +21,7 @@ use super::threads::{Serving, start_checks, start_servers};
 use crate::config::Config;
 use crate::descriptors::ClientShares;
 use crate::host::{raw_now, setcap};
+use crate::program::Program;
 use crate::schema::ntp::PerSecond;
 
 /// [`Prepared::new`], or for a transparent clock a function that prepares nothing.
@@ -40,13 +41,13 @@ pub(crate) struct Prepared {
 
 fn bind<T>(
     key: &str,
-    role: Role,
+    program: Program,
     at: SocketAddr,
     open: fn(SocketAddr) -> io::Result<T>,
 ) -> Result<T> {
     open(at).map_err(|error| {
         let remedy = match error.kind() {
-            io::ErrorKind::PermissionDenied => format!("run `{}`", setcap(role)),
+            io::ErrorKind::PermissionDenied => format!("run `{}`", setcap(program)),
             _ => format!("stop what else is there, or change {key}"),
         };
         anyhow::anyhow!("cannot listen on {at} ({error}): {remedy}")
@@ -79,7 +80,7 @@ fn clients(config: &Config) -> Result<Vec<NtsClient>> {
 
 fn serving(config: &Config, address: SocketAddr, warnings: &mut Vec<String>) -> Result<Serving> {
     let ntp = &config.file.ntp;
-    let socket = bind("ntp.listen", config.role(), address, datagram_socket)?;
+    let socket = bind("ntp.listen", config.program(), address, datagram_socket)?;
     let own = socket.local_addr()?;
     let exchanger =
         config.file.nts.listen.map(|at| exchanger(config, at, own, warnings)).transpose()?;
@@ -101,7 +102,7 @@ fn exchanger(
     if share < asked {
         warnings.push(format!("the limit on open files leaves room for {share} key exchanges at once, not nts.max-connections: raise `ulimit -n` or LimitNOFILE"));
     }
-    let listener = bind("nts.listen", config.role(), address, vouchtime_linux::stream_listener)?;
+    let listener = bind("nts.listen", config.program(), address, vouchtime_linux::stream_listener)?;
     // A client looks for NTP where it exchanged keys, unless it is told otherwise.
     let is_elsewhere = !own.ip().is_unspecified() && own.ip() != address.ip();
     let host = nts.ntp_server.clone().or(is_elsewhere.then(|| own.ip().to_string()));
@@ -120,7 +121,7 @@ impl Prepared {
         let serving = config.ntp_address().map(|at| serving(config, at, warnings)).transpose()?;
         let clients = clients(config)?;
         let interval = config.file.nts.interval.0;
-        let receive = |at| bind("ntp.receive", config.role(), at, datagram_socket);
+        let receive = |at| bind("ntp.receive", config.program(), at, datagram_socket);
         let receiver = config.file.ntp.receive.map(receive).transpose()?;
         let receiver = receiver.map(TimedSocket::new).transpose()?;
         let mut notices = Vec::new();

@@ -142,6 +142,9 @@ fn describe(notice: &Notice, name_of: impl Fn(usize) -> String) -> Option<Line> 
         Notice::OverMaxGuarantee { guarantee, largest } => warn(format!(
             "the guarantee comes to {guarantee}, over security.max-guarantee; {largest} costs the most"
         )),
+        Notice::MasterSilent { port, address, .. } => {
+            warn(format!("the master {address} gives no time on {}", name_of(*port)))
+        }
         Notice::ClockJumped => warn("something else has moved the clock".into()),
         Notice::PulseUnnamed => {
             warn("the system clock cannot name the seconds of the pulses".into())

@@ -6,6 +6,7 @@ use vouchtime_auth::{Name, Reason, Role};
 use vouchtime_clock::{Policy, PortState, State};
 
 use crate::alarm::Alarm;
+use crate::program::{Program, role_of};
 use crate::schema::values::Mode;
 
 /// One line of output. `docs/configuration.md` describes each field.
@@ -16,6 +17,7 @@ use crate::schema::values::Mode;
 pub enum Line {
     Started {
         name: Name,
+        #[serde(deserialize_with = "role_of")]
         role: Role,
         ports: Vec<String>,
         mode: Mode,
@@ -92,6 +94,17 @@ pub enum Line {
     #[serde(rename = "state", skip_deserializing)]
     #[doc(hidden)]
     Standing(Standing),
+    /// What is printed in place of `Started`, whose role cannot be a boundary clock's.
+    #[serde(rename = "started", skip_deserializing)]
+    #[doc(hidden)]
+    Starting {
+        name: Name,
+        role: Program,
+        ports: Vec<String>,
+        mode: Mode,
+        policy: Policy,
+        steer: String,
+    },
 }
 
 impl Line {

@@ -9,6 +9,7 @@ use vouchtime_service::output;
 use vouchtime_wire::Span;
 
 use super::line::{CrossCheck, Line, Sample, Standing};
+use crate::program::Program;
 use crate::schema::values::Mode;
 
 /// The log shows one sample in this time.
@@ -80,7 +81,15 @@ impl fmt::Display for Line {
 fn sentence(line: &Line) -> String {
     let times = |count: &u64| if *count > 1 { format!(" ({count} times)") } else { String::new() };
     match line {
-        Line::Started { name, role, ports, mode, policy, steer } => {
+        Line::Started { name, role, ports, mode, policy, steer } => sentence(&Line::Starting {
+            name: name.clone(),
+            role: Program::Clock(*role),
+            ports: ports.clone(),
+            mode: *mode,
+            policy: *policy,
+            steer: steer.clone(),
+        }),
+        Line::Starting { name, role, ports, mode, policy, steer } => {
             let policy = if *mode == Mode::Off { "".into() } else { format!(", policy {policy}") };
             format!("{role} {name} on {}: mode {mode}{policy}, steering {steer}", ports.join(", "))
         }

@@ -8,10 +8,17 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// with no longer gap between them than this.
 const LONGEST_GAP: Duration = Duration::from_millis(2_500);
 
+/// A count for each messageType.
+type ByType = [u64; 16];
+
+pub(crate) fn count(counts: &mut ByType, message: &[u8]) {
+    counts[usize::from(message.first().map_or(0x0f, |first| first & 0x0f))] += 1;
+}
+
 #[derive(Default)]
 pub(crate) struct Counts {
-    pub(crate) sent: u64,
-    pub(crate) received: u64,
+    pub(crate) sent: ByType,
+    pub(crate) received: ByType,
     /// The first and the last of the latest run of failures.
     failing: Option<(Instant, Instant)>,
 }

@@ -67,7 +67,7 @@ impl Hardware {
         let stamper = stamping.switch_on().map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => anyhow!(
                 "hardware timestamps on {name} need the capability CAP_NET_ADMIN: run `{}`",
-                setcap(plan.role)
+                setcap(plan.program)
             ),
             _ => anyhow!("cannot switch on hardware timestamps on {name}: {error}"),
         })?;

@@ -13,6 +13,7 @@ mod retry;
 
 mod sockets;
 
+use std::cell::RefMut;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ use vouchtime_linux::{
 };
 use vouchtime_wire::{MacAddr, Packet};
 
-pub(crate) use self::counts::{Counts, Unsent};
+pub(crate) use self::counts::{Counts, Unsent, count};
 use self::hardware::Hardware;
 pub(crate) use self::hardware::{left_stamping, open_phc};
 pub(crate) use self::queue::Queue;
@@ -47,7 +48,7 @@ pub const BRIDGE_RULE: &str = "sudo nft 'add table bridge vouchtime; \
 
 /// What a port borrows from the driver in order to change.
 pub(crate) struct Resources<'a> {
-    pub(crate) clock: &'a mut Clock,
+    pub(crate) clock: RefMut<'a, Clock>,
     pub(crate) opener: Option<&'a PhcOpener>,
     /// Whether a PHC is to be opened for steering, and not only for reading.
     pub(crate) may_steer: bool,
@@ -171,7 +172,7 @@ impl Port {
     pub(crate) fn tick(&mut self, with: &mut Resources) -> Result<()> {
         let name = self.plan.label.clone();
         let now = Instant::now();
-        if self.release_removed_clock(with.clock) && self.open.take().is_some() {
+        if self.release_removed_clock(&with.clock) && self.open.take().is_some() {
             // Its interface has most likely gone down, and that news is on its way.
             self.retry.set(Some(now));
             return Ok(());
@@ -258,7 +259,7 @@ impl Port {
         let (open, mtu) = self.open.as_ref().zip(self.mtu()).ok_or(Unsent::Closed)?;
         let sent = open.sockets.sender.send_packet(packet, sending);
         let sent = sent.map_err(|error| self.counts.failed(error, mtu, Instant::now()))?;
-        self.counts.sent += 1;
+        count(&mut self.counts.sent, packet.payload);
         Ok(sent.and_then(|(sending, stamp)| Some((sending, Timing::Host(stamp.host()?)))))
     }
 
@@ -328,9 +329,15 @@ impl Port {
         let mut hardware = None;
         if stamping == Stamping::Hardware {
             self.phc.into_iter().for_each(|phc| with.clock.wake(phc));
-            self.release_removed_clock(with.clock);
+            self.release_removed_clock(&with.clock);
             self.phc = None;
-            match Hardware::start(&self.plan, with.clock, with.opener, self.pace, with.may_steer) {
+            match Hardware::start(
+                &self.plan,
+                &mut with.clock,
+                with.opener,
+                self.pace,
+                with.may_steer,
+            ) {
                 Ok(None) if self.plan.stamping.is_some() => {
                     bail!("{name} has no hardware timestamps for PTP: see `ethtool -T {name}`")
                 }
@@ -348,6 +355,8 @@ impl Port {
         let mut options = SocketOptions::new(self.plan.transport, stamping);
         options.address = self.plan.address;
         options.peer = self.plan.peer;
+        options.dscp = self.plan.dscp;
+        options.multicast_ttl = self.plan.multicast_ttl;
         options.is_tagging = link.vlan.is_some();
         options.has_unknown_vlan = vlan != 0 && link.vlan.is_none();
         self.openings += 1;

@@ -6,17 +6,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{Insiders, Policy};
+use vouchtime_auth::Name;
+use vouchtime_clock::{DelayMechanism, Insiders, Policy};
 use vouchtime_files::{FormatV1, Length, Rate, SECOND, Wander, Whole};
 use vouchtime_service::alarm::Syslog;
 use vouchtime_service::config::Folder;
+use vouchtime_wire::Endpoint;
 
 use super::hardware::{Correction, TimestampError};
 use super::ntp::{Ntp, Nts};
 use super::ptp::{PlainPort, Ptp};
 use super::pulse::{PulseOutput, PulseSource};
-use super::values::{Address, Mode, Probes, Source, Station, Steer, Timestamps, UnsignedHops};
+use super::values::{
+    Address, Job, Master, Mode, Probes, Several, Source, Station, Steer, Timestamps, Transport,
+    UnsignedHops,
+};
 
 const YEAR: i64 = 366 * 86_400 * SECOND;
 
@@ -34,6 +38,10 @@ pub(crate) struct File {
     pub(crate) ptp: Ptp,
     #[serde(default)]
     pub(crate) grandmaster: Grandmaster,
+    #[serde(default)]
+    pub(crate) boundary: Boundary,
+    #[serde(default)]
+    pub(crate) management: Management,
     #[serde(default)]
     pub(crate) security: Security,
     #[serde(default)]
@@ -65,7 +73,7 @@ pub(crate) struct File {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Node {
-    pub(crate) role: Role,
+    pub(crate) role: Job,
     pub(crate) key: Option<PathBuf>,
     pub(crate) roster: Option<PathBuf>,
     pub(crate) authority: Option<PathBuf>,
@@ -81,11 +89,28 @@ pub(crate) struct Port {
     pub(crate) unsigned_hops: Option<UnsignedHops>,
     #[serde(default)]
     pub(crate) neighbours: Vec<Name>,
+    pub(crate) masters: Option<Several<Master>>,
+    pub(crate) transport: Option<Transport>,
+    pub(crate) delay_mechanism: Option<DelayMechanism>,
+    #[serde(default)]
+    pub(crate) server_only: bool,
+    pub(crate) local_priority: Option<Whole<1, 255>>,
     pub(crate) delay_asymmetry: Option<Correction>,
     pub(crate) ingress_latency: Option<Correction>,
     pub(crate) egress_latency: Option<Correction>,
     pub(crate) timestamp_error: Option<TimestampError>,
     pub(crate) overwrites_timestamps: Option<bool>,
+}
+
+impl Port {
+    pub(crate) fn masters(&self) -> impl Iterator<Item = Endpoint> {
+        self.masters.iter().flat_map(|own| &own.0).map(|own| own.0)
+    }
+
+    /// Its own, or else the one that its masters' addresses call for, or else `usual`.
+    pub(crate) fn transport(&self, usual: Transport) -> Transport {
+        self.transport.or(self.masters().next().map(Transport::to)).unwrap_or(usual)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -100,6 +125,19 @@ pub(crate) struct Grandmaster {
     pub(crate) listen: Option<Length<0, { 3600 * SECOND }>>,
     pub(crate) take_over: bool,
     pub(crate) group: Option<Name>,
+    pub(crate) max_exchanges: Option<Whole<1, 1_000_000>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Boundary {
+    pub(crate) downstream: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Management {
+    pub(crate) socket: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, Deserialize)]

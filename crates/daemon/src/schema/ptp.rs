@@ -9,7 +9,7 @@ use vouchtime_files::{Length, SECOND, Whole};
 use vouchtime_wire::Vlan;
 
 use super::hardware::{Correction, TimestampError};
-use super::values::{TimeName, Transport, VlanId};
+use super::values::{Master, Several, TimeName, Transport, VlanId};
 
 type LogInterval = Whole<-7, 4>;
 type Byte = Whole<0, 255>;
@@ -33,8 +33,18 @@ macro_rules! network {
             domain: Option<Byte>,
             vlan: Option<VlanId>,
             vlan_priority: Option<Whole<0, 7>>,
-            pub(crate) transport: Transport,
-            pub(crate) delay_mechanism: DelayMechanism,
+            transport: Option<Transport>,
+            pub(crate) dscp: Option<Whole<0, 63>>,
+            pub(crate) multicast_ttl: Option<Whole<1, 255>>,
+            delay_mechanism: Option<DelayMechanism>,
+            hybrid_e2e: Option<bool>,
+            unicast_listen: Option<bool>,
+            unicast_duration: Option<Whole<10, 1_000>>,
+            multicast: Option<bool>,
+            link_only: Option<bool>,
+            path_trace: Option<bool>,
+            local_priority: Option<Whole<1, 255>>,
+            max_steps_removed: Option<Whole<2, 255>>,
             log_sync_interval: Option<LogInterval>,
             log_announce_interval: Option<LogInterval>,
             log_pdelay_interval: Option<LogInterval>,
@@ -61,7 +71,15 @@ macro_rules! network {
                 let log = |given: Option<LogInterval>, default| given.map_or(default, |v| v.0 as i8);
                 let byte = |given: Option<Byte>, default| given.map_or(default, |v| v.0 as u8);
                 s.domain = byte(self.domain, s.domain);
-                s.delay_mechanism = self.delay_mechanism;
+                s.delay_mechanism = self.delay_mechanism.unwrap_or(s.delay_mechanism);
+                s.is_hybrid = self.hybrid_e2e.unwrap_or(s.is_hybrid);
+                s.grants_unicast = self.unicast_listen.unwrap_or(s.grants_unicast);
+                s.unicast_duration = self.unicast_duration.map_or(s.unicast_duration, |v| v.0 as u32);
+                s.serves_multicast = self.multicast.unwrap_or(s.serves_multicast);
+                s.is_link_only = self.link_only.unwrap_or(s.is_link_only);
+                s.traces_path = self.path_trace.unwrap_or(s.traces_path);
+                s.local_priority = self.local_priority.map_or(s.local_priority, |v| v.0 as u8);
+                s.max_steps_removed = self.max_steps_removed.map_or(s.max_steps_removed, |v| v.0 as u8);
                 s.log_sync_interval = log(self.log_sync_interval, s.log_sync_interval);
                 s.log_announce_interval = log(self.log_announce_interval, s.log_announce_interval);
                 s.log_pdelay_interval = log(self.log_pdelay_interval, s.log_pdelay_interval);
@@ -72,6 +90,11 @@ macro_rules! network {
                 if let Some(name) = &self.local_time_name {
                     s.local_time_name.clone_from(&name.0);
                 }
+            }
+
+            pub(crate) fn transport(&self) -> Transport {
+                let is_routed = self.profile == Profile::Telecom2;
+                self.transport.unwrap_or(if is_routed { Transport::Udp4 } else { Transport::Ethernet })
             }
 
             pub(crate) fn shared_keys(&self) -> Option<SharedKeys<'_>> {
@@ -103,6 +126,7 @@ network!(
     /// That of a grandmaster's source, or one that a slave serves.
     PlainPort {
         interface: String,
+        masters: Option<Several<Master>>,
         accuracy_limit: Option<Length<1, SECOND>>,
         delay_asymmetry: Option<Correction>,
         ingress_latency: Option<Correction>,

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use vouchtime_linux::Stamping;
-use vouchtime_wire::MacAddr;
+use vouchtime_wire::{Endpoint, MacAddr};
 
 /// A VLAN id, or `"none"` for untagged frames.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,8 +37,24 @@ impl<'de> Deserialize<'de> for Station {
     }
 }
 
+/// A master's address, on either kind of network.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Master(pub(crate) Endpoint);
+
+impl FromStr for Master {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mac = || text.replace('-', ":").parse::<MacAddr>().ok().filter(|own| !own.is_zero());
+        let address = text.parse().ok().map(Endpoint::Ip).or_else(|| mac().map(Endpoint::from));
+        address.filter(|own| own.is_unicast()).map(Self).ok_or_else(|| {
+format!("{text:?} is not one host's IP or MAC address, such as \"192.0.2.10\": it takes no name, and no port number")
+})
+    }
+}
+
 /// One text, or a list of them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Several<T>(pub(crate) Vec<T>);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Several<T> {
@@ -52,6 +68,16 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Several<T> {
             text.trim().parse().map_err(Error::custom)
         };
         values.iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+vouchtime_files::choices! {
+    /// `node.role`.
+    pub(crate) enum Job {
+        Grandmaster => "grandmaster",
+        TransparentClock => "transparent-clock",
+        Slave => "slave",
+        BoundaryClock => "boundary-clock",
     }
 }
 
@@ -93,6 +119,7 @@ vouchtime_files::choices! {
         Chrony => "chrony",
         Ptp => "ptp",
         Pps => "pps",
+        Boundary => "boundary",
     }
 
     /// How statements travel, or that there are none.
@@ -140,6 +167,17 @@ vouchtime_files::choices! {
         #[default]
         Rising => "rising",
         Falling => "falling",
+    }
+}
+
+impl Transport {
+    /// The one that reaches an address.
+    pub(crate) fn to(address: Endpoint) -> Self {
+        match address {
+            Endpoint::Ip(IpAddr::V4(_)) => Self::Udp4,
+            Endpoint::Ip(IpAddr::V6(_)) => Self::Udp6,
+            _ => Self::Ethernet,
+        }
     }
 }
 

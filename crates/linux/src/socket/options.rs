@@ -8,9 +8,9 @@ pub enum Transport {
     /// Layer 2.
     #[default]
     Ethernet,
-    /// UDP multicast over IPv4.
+    /// UDP over IPv4.
     Udp4,
-    /// UDP multicast over IPv6.
+    /// UDP over IPv6.
     Udp6,
 }
 
@@ -57,6 +57,10 @@ pub struct SocketOptions {
     /// The frames have a VLAN that the interface has not been told of. Intel's drivers filter those
     /// out unless the interface is promiscuous, so it is while the port is open.
     pub has_unknown_vlan: bool,
+    /// The DSCP of its datagrams.
+    pub dscp: u8,
+    /// The hop limit of those that go to a group. With 1 they pass no router.
+    pub multicast_ttl: u8,
 }
 
 impl SocketOptions {
@@ -69,6 +73,8 @@ impl SocketOptions {
             peer: None,
             is_tagging: false,
             has_unknown_vlan: false,
+            dscp: 0,
+            multicast_ttl: 1,
         }
     }
 }

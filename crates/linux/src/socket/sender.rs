@@ -42,6 +42,8 @@ struct State<T> {
     lost: u64,
     /// Until then a hardware timestamp may be for a send from before the numbering restarted.
     doubtful_until: Span,
+    /// The last timestamp that was due has come.
+    is_stamping: bool,
 }
 
 #[derive(Debug)]
@@ -49,6 +51,9 @@ struct Outstanding<T> {
     id: u32,
     token: T,
     before: Mark,
+    /// It has reached its interface. A datagram for a host that is down never does, and the
+    /// timestamp that it lacks is then no fault of the interface's.
+    has_left: bool,
 }
 
 impl<T> Sender<T> {
@@ -75,6 +80,7 @@ impl<T> Sender<T> {
             outstanding: VecDeque::new(),
             lost: 0,
             doubtful_until: Span::ZERO,
+            is_stamping: false,
         };
         let sender = Self {
             socket,
@@ -96,7 +102,7 @@ impl<T> Sender<T> {
                 self.send_packet(decoded.into(), token)
             }
             Err(error) if self.general.is_some() => Err(io::Error::other(error)),
-            _ => self.send_by(token, |request| self.transmit(frame, request)),
+            _ => self.send_by(token, false, |request| self.transmit(frame, request)),
         }
     }
 
@@ -109,19 +115,21 @@ impl<T> Sender<T> {
         let Some(general) = &self.general else {
             let untagged = packet.tagged(packet.vlan.filter(|_| !self.options.is_tagging));
             let frame = untagged.encode().ok_or(io::ErrorKind::AddrNotAvailable)?;
-            return self.send_by(token, |request| self.transmit(&frame, request));
+            return self.send_by(token, false, |request| self.transmit(&frame, request));
         };
         let (to, datagram) = udp::datagram(&packet, self.options.transport, self.index);
         let socket = if to.port() == udp::EVENT_PORT { &self.socket } else { general };
-        self.send_by(token, |request| {
+        self.send_by(token, !to.ip().is_multicast(), |request| {
             sys::send(socket.as_fd(), Destination::Ip(to), &datagram, request)
         })
     }
 
-    /// `transmit` is told which timestamps to ask the kernel for.
+    /// `transmit` is told which timestamps to ask the kernel for. The message `may_wait` for its
+    /// receiver's Ethernet address to be found.
     fn send_by(
         &self,
         token: Option<T>,
+        may_wait: bool,
         transmit: impl Fn(u32) -> io::Result<()>,
     ) -> io::Result<Option<(T, Stamp)>> {
         let Some(token) = token else { return transmit(0).map(|()| None) };
@@ -141,16 +149,26 @@ impl<T> Sender<T> {
                 return Ok(Some((token, Stamp::Host(sent))));
             }
         };
+        let is_watched = may_wait && !state.is_stamping;
+        let request = request | if is_watched { libc::SOF_TIMESTAMPING_TX_SCHED } else { 0 };
         if let Err(error) = transmit(request) {
+            if has_no_route(&error) {
+                return Err(error);
+            }
             // Whether a failed send used up a number depends on where it failed.
             state.lost += state.outstanding.drain(..).count() as u64;
             (state.next_id, state.doubtful_until) = (0, before.reading.raw + PATIENCE);
             return self.restart_numbering().and(Err(error));
         }
         if state.outstanding.len() == MAX_OUTSTANDING {
-            state.lost += u64::from(state.outstanding.pop_front().is_some());
+            state.give_up(1);
         }
-        state.outstanding.push_back(Outstanding { id: state.next_id, token, before });
+        state.outstanding.push_back(Outstanding {
+            id: state.next_id,
+            token,
+            before,
+            has_left: !may_wait,
+        });
         state.next_id = state.next_id.wrapping_add(1);
         self.asked.notify_one();
         Ok(None)
@@ -200,7 +218,8 @@ impl<T> Sender<T> {
     pub fn take_lost(&self) -> u64 {
         let (state, oldest) = (&mut *self.state.borrow_mut(), HostReading::now().raw - PATIENCE);
         let overdue = state.outstanding.partition_point(|send| send.before.reading.raw < oldest);
-        std::mem::take(&mut state.lost) + state.outstanding.drain(..overdue).count() as u64
+        state.give_up(overdue);
+        std::mem::take(&mut state.lost)
     }
 
     /// The kernel counts from zero whenever `OPT_ID` goes from off to on.
@@ -213,8 +232,18 @@ impl<T> Sender<T> {
 }
 
 impl<T> State<T> {
+    /// Stops waiting for so many of the oldest.
+    fn give_up(&mut self, count: usize) {
+        self.is_stamping &= count == 0;
+        self.lost += self.outstanding.drain(..count).filter(|send| send.has_left).count() as u64;
+    }
+
     fn claim(&mut self, ancillary: &sys::Ancillary, stamping: Stamping) -> Option<(T, Timing)> {
         let index = self.outstanding.iter().position(|send| Some(send.id) == ancillary.id)?;
+        if ancillary.is_queued {
+            self.outstanding[index].has_left = true;
+            return None;
+        }
         let before = self.outstanding[index].before;
         let stamp = match stamping {
             Stamping::Hardware if before.reading.raw < self.doubtful_until => return None,
@@ -227,8 +256,15 @@ impl<T> State<T> {
                 (sent.system >= before.reading.system).then_some(Timing::Host(sent))?
             }
         };
+        self.is_stamping = true;
         Some((self.outstanding.remove(index)?.token, stamp))
     }
+}
+
+/// Whether a datagram was refused for its address, which is before the kernel gives it a number.
+fn has_no_route(error: &io::Error) -> bool {
+    let causes = [libc::ENETUNREACH, libc::EHOSTUNREACH, libc::EADDRNOTAVAIL, libc::EACCES];
+    error.raw_os_error().is_some_and(|own| causes.contains(&own))
 }
 
 /// Whether a send failed because the message does not fit the interface's MTU.

@@ -1,4 +1,4 @@
-//! PTP over UDP multicast.
+//! PTP over UDP, to its groups or to one host.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
@@ -17,15 +17,18 @@ const GROUPS_4: [Ipv4Addr; 2] = [Ipv4Addr::new(224, 0, 1, 129), Ipv4Addr::new(22
 const GROUPS_6: [Ipv6Addr; 2] =
     [Ipv6Addr::new(0xff0e, 0, 0, 0, 0, 0, 0, 0x181), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 0x6b)];
 
-/// The sockets for event messages and for general ones. What they send passes no router.
+/// The sockets for event messages and for general ones.
 pub(super) fn sockets(interface: &Interface, options: SocketOptions) -> io::Result<[OwnedFd; 2]> {
     let (index, is_v6) = (interface.index, options.transport == Transport::Udp6);
+    let class = u32::from(options.dscp) << 2;
     let open = |port: u16| -> io::Result<OwnedFd> {
         let any: IpAddr =
             if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         let address = SocketAddr::new(any, port);
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
+        // For a server of many. The kernel gives as much of this as net.core.rmem_max allows.
+        socket.set_recv_buffer_size(1 << 20)?;
         socket.bind_device(Some(interface.name.as_bytes()))?;
         sys::set_option(
             socket.as_fd(),
@@ -35,9 +38,13 @@ pub(super) fn sockets(interface: &Interface, options: SocketOptions) -> io::Resu
         )?;
         if is_v6 {
             socket.set_only_v6(true)?;
+            socket.set_tclass_v6(class)?;
+            socket.set_multicast_hops_v6(options.multicast_ttl.into())?;
             socket.set_multicast_loop_v6(false)?;
             GROUPS_6.iter().try_for_each(|group| socket.join_multicast_v6(group, index))?;
         } else {
+            socket.set_tos_v4(class)?;
+            socket.set_multicast_ttl_v4(options.multicast_ttl.into())?;
             socket.set_multicast_loop_v4(false)?;
             let on = InterfaceIndexOrAddress::Index(index);
             GROUPS_4.iter().try_for_each(|group| socket.join_multicast_v4_n(group, &on))?;

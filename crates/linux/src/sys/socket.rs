@@ -127,6 +127,8 @@ pub(crate) struct Ancillary {
     pub(crate) segment_len: Option<usize>,
     /// Which send a transmit timestamp is for.
     pub(crate) id: Option<u32>,
+    /// That timestamp says only that the message has been handed to its interface.
+    pub(crate) is_queued: bool,
 }
 
 /// Receives one message, cut to `buffer`, and returns its length.
@@ -214,9 +216,11 @@ unsafe fn ancillary(message: &libc::msghdr) -> Ancillary {
                 (libc::SOL_PACKET, PACKET_TX_TIMESTAMP)
                 | (libc::SOL_IP, libc::IP_RECVERR)
                 | (libc::SOL_IPV6, libc::IPV6_RECVERR) => {
-                    found.id = payload::<libc::sock_extended_err>(header)
-                        .filter(|error| error.ee_origin == libc::SO_EE_ORIGIN_TIMESTAMPING)
-                        .map(|error| error.ee_data);
+                    const SCM_TSTAMP_SCHED: u32 = 1;
+                    let report = payload::<libc::sock_extended_err>(header)
+                        .filter(|error| error.ee_origin == libc::SO_EE_ORIGIN_TIMESTAMPING);
+                    found.id = report.map(|own| own.ee_data);
+                    found.is_queued = report.is_some_and(|own| own.ee_info == SCM_TSTAMP_SCHED);
                 }
                 _ => {}
             }

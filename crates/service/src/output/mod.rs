@@ -46,6 +46,16 @@ pub struct Output<L> {
     /// Lines that were lost, and that the reader has not been told of.
     dropped: u64,
     held: Option<Vec<L>>,
+    part: Option<&'static str>,
+}
+
+/// A line, with the part of the daemon that it is about.
+#[derive(serde::Serialize)]
+struct Marked<'a, L> {
+    #[serde(flatten)]
+    line: &'a L,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part: Option<&'static str>,
 }
 
 impl<L: Line> Output<L> {
@@ -63,7 +73,12 @@ impl<L: Line> Output<L> {
             drop(alive);
         })?;
         let repeats = Repeats::new(Duration::from_secs(if json { 1 } else { 10 }));
-        Ok(Self { json, queue, writer, repeats, dropped: 0, held: None })
+        Ok(Self { json, queue, writer, repeats, dropped: 0, held: None, part: None })
+    }
+
+    /// Has every line say that it is about this part of the daemon.
+    pub fn mark(&mut self, part: &'static str) {
+        self.part = Some(part);
     }
 
     /// Whether it prints JSON, and not a log for people.
@@ -105,10 +120,11 @@ impl<L: Line> Output<L> {
     }
 
     fn enqueue(&self, line: &L) -> bool {
-        let text = match serde_json::to_string(&Timed::now(line)) {
-            Ok(json) if self.json => json,
-            _ => format!("{} {line}", humantime::format_rfc3339_millis(SystemTime::now())),
-        };
+        let json = || serde_json::to_string(&Timed::now(Marked { line, part: self.part })).ok();
+        let text = self.json.then(json).flatten().unwrap_or_else(|| {
+            let part = self.part.map_or(String::new(), |own| format!("{own}: "));
+            format!("{} {part}{line}", humantime::format_rfc3339_millis(SystemTime::now()))
+        });
         self.queue.try_send(text + "\n").is_ok()
     }
 

@@ -89,7 +89,7 @@ fn line(row: &Row, roster_version: u64) -> Markup {
     let ((class, sign), own) = (look(row), &row.summary);
     html! {
         tr class=(class) {
-            th scope="row" { (sign) " " (printable(&row.name)) small { (row.role.as_deref().unwrap_or("device")) } }
+            th scope="row" { (sign) " " (printable(&row.name)) small { (row.role.as_deref().unwrap_or("device")) @if own.boundary { ", boundary clock" } } }
             td data-label="state" { (printable(&own.state)) }
             td data-label="guarantee" { (length(own.guarantee_ns)) }
             td data-label="to UTC" { (length(own.utc_guarantee_ns)) }

@@ -69,6 +69,9 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateways_mark: Option<String>,
     pub survey_version: Option<u64>,
+    /// It is this site's half of a boundary clock.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub boundary: bool,
     pub software: String,
     pub history_head: Option<String>,
     pub alarms: Vec<Trouble>,

@@ -87,7 +87,13 @@ pub(super) struct NodeEntry {
     /// It has no keys, and speaks plain PTP.
     #[serde(default)]
     pub(super) plain: bool,
-    /// A grandmaster's: `host`, `pps`, or the plain grandmaster that it has a link from.
+    /// A plain slave is a boundary clock.
+    #[serde(default)]
+    pub(super) boundary: bool,
+    /// The site that it has keys of, if not the first.
+    pub(super) site: Option<Name>,
+    /// A grandmaster's: `host`, `pps`, the plain grandmaster that it has a link from, or the slave of
+    /// another site with which it makes a boundary clock.
     pub(super) source: Option<Name>,
     /// The node that a slave has a link to, and serves plain PTP.
     pub(super) plain_port: Option<Name>,

@@ -176,7 +176,9 @@ model!(LinkModel {
     switches_drop_signaling: bool = false,
     /// They add their residence to each Sync, as one-step transparent clocks do.
     switches_correct: bool = false,
-    /// The survey has the link, as quicker than it can be by the slack.
+    /// So many routers do. They pass only unicast, so the second end asks the first for its time.
+routers: Whole<0, 32> = Whole(0),
+/// The survey has the link, as quicker than it can be by the slack.
     surveyed: bool = false,
     survey_slack: Latency = Length(Span::nanos(25)),
 });

@@ -49,6 +49,14 @@ pub(crate) struct Overrides {
     timestamp_error: Option<Length<1, { SECOND / 100 }>>,
     cable_delay: Option<Latency>,
     pulse_width: Option<Length<1, SECOND>>,
+    hybrid_e2e: Option<bool>,
+    unicast_listen: Option<bool>,
+    unicast_duration: Option<Whole<10, 1_000>>,
+    path_trace: Option<bool>,
+    server_only: Option<bool>,
+    local_priority: Option<Whole<1, 255>>,
+    /// Those of its ports, in the order of their links.
+    port_priorities: Vec<Whole<1, 255>>,
 }
 
 impl Overrides {
@@ -75,7 +83,18 @@ impl Overrides {
         settings.priority2 = self.priority2.map_or(settings.priority2, |value| value.0 as u8);
         settings.max_unvouched = self.max_unvouched.map_or(settings.max_unvouched, |value| value.0);
         settings.probes_by_udp = self.probes_by_udp.unwrap_or(settings.probes_by_udp);
+        settings.is_hybrid = self.hybrid_e2e.unwrap_or(settings.is_hybrid);
+        settings.grants_unicast = self.unicast_listen.unwrap_or(settings.grants_unicast);
+        settings.unicast_duration =
+            self.unicast_duration.map_or(settings.unicast_duration, |value| value.0 as u32);
+        settings.traces_path = self.path_trace.unwrap_or(settings.traces_path);
+        settings.local_priority =
+            self.local_priority.map_or(settings.local_priority, |value| value.0 as u8);
+        for (port, priority) in settings.ports.iter_mut().zip(&self.port_priorities) {
+            port.local_priority = priority.0 as u8;
+        }
         for port in &mut settings.ports {
+            port.is_server_only = self.server_only.unwrap_or(port.is_server_only);
             port.allows_unsigned_hops =
                 self.allow_unsigned_hops.unwrap_or(port.allows_unsigned_hops);
             let own = &mut port.calibration;

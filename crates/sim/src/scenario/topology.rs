@@ -6,7 +6,7 @@ use vouchtime_auth::{Name, Role};
 use vouchtime_clock::MAX_PORTS;
 use vouchtime_wire::Span;
 
-use super::file::{Action, AttackEntry, File, LinkEntry, NodeEntry};
+use super::file::{Action, AttackEntry, File, LinkEntry, NodeEntry, Signatures};
 use super::model::{ClockModel, LinkModel};
 use super::overrides::Overrides;
 use crate::attack::{Attack, Cue, Direction};
@@ -20,11 +20,16 @@ pub(crate) enum SourcePlan {
     Pulse,
     /// Over the node's last link.
     Ptp,
+    /// This slave, which runs on the same oscillator.
+    Boundary(usize),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct NodePlan {
     pub(crate) is_plain: bool,
+    pub(crate) is_boundary: bool,
+    /// Its place in [`Topology::sites`].
+    pub(crate) site: usize,
     /// It is a slave, and its last link is a plain port.
     pub(crate) has_plain_port: bool,
     pub(crate) source: SourcePlan,
@@ -69,11 +74,13 @@ pub(crate) struct Topology {
     pub(crate) links: Vec<LinkPlan>,
     pub(crate) attacks: Vec<AttackPlan>,
     pub(crate) faults: Vec<FaultPlan>,
+    /// The first has no name.
+    pub(crate) sites: Vec<Option<Name>>,
 }
 
 impl Topology {
     pub(super) fn of(file: &File) -> Result<Self, String> {
-        let mut topology = Self::default();
+        let mut topology = Self { sites: vec![None], ..Self::default() };
         if file.node.len() > MAX_NODES {
             return Err(format!(
                 "it has {} nodes, and at most {MAX_NODES} are allowed",
@@ -133,6 +140,8 @@ impl Topology {
         let clock = if role == Role::Grandmaster { file.clocks.exact() } else { file.clocks };
         self.nodes.push(NodePlan {
             is_plain: false,
+            is_boundary: false,
+            site: 0,
             has_plain_port: false,
             source: SourcePlan::Free,
             name,
@@ -160,7 +169,19 @@ impl Topology {
             (Ok(_), None) => {}
         }
         let index = self.node(name)?;
+        if !self.sites.contains(&entry.site) {
+            self.sites.push(entry.site.clone());
+        }
         let node = &mut self.nodes[index];
+        if entry.boundary
+            && (node.role != Role::Slave || !entry.plain && file.signatures != Signatures::Off)
+        {
+            return Err(format!(
+                "{name} has `boundary`, so it must be a plain slave. A signed boundary clock is a slave, and a grandmaster of another site with that as its source"
+            ));
+        }
+        node.is_boundary = entry.boundary;
+        node.site = self.sites.iter().position(|own| *own == entry.site).unwrap_or_default();
         (node.clock, node.settings) = (entry.clock.or(node.clock), entry.settings.clone());
         node.is_plain = entry.plain;
         node.valid_until = entry.valid_until.map(|time| time.0);
@@ -176,6 +197,19 @@ impl Topology {
             SourcePlan::Host
         } else if source.as_str() == "pps" && self.node(source).is_err() {
             SourcePlan::Pulse
+        } else if let Some(slave) = self
+            .node(source)
+            .ok()
+            .filter(|own| self.nodes[*own].role == Role::Slave && !self.nodes[*own].is_boundary)
+        {
+            if self.nodes[slave].site == self.nodes[index].site {
+                return Err(format!(
+                    "{} has the slave {source} as its source, so it needs another `site`",
+                    entry.name
+                ));
+            }
+            self.nodes[index].clock = self.nodes[slave].clock;
+            SourcePlan::Boundary(slave)
         } else {
             let link = self.link(&[source.clone(), entry.name.clone()]).map_err(|error| {
                 format!("a source is \"host\", \"pps\" or a neighbour's name, and {error}")
@@ -293,6 +327,13 @@ impl Topology {
             .iter()
             .position(|link| link.ends == ends)
             .ok_or_else(|| format!("there is no link from {a} to {b}"))
+    }
+
+    /// The grandmasters whose source is this slave.
+    pub(crate) fn fed_by(&self, slave: usize) -> Vec<usize> {
+        (0..self.nodes.len())
+            .filter(|&own| self.nodes[own].source == SourcePlan::Boundary(slave))
+            .collect()
     }
 
     /// The spoofs of a grandmaster's source that have begun by `now`.

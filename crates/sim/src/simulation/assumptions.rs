@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use vouchtime_clock::{Assumption, Guarantee};
+use vouchtime_clock::{Assumption, Guarantee, Insiders};
 use vouchtime_wire::Span;
 
 use super::Simulation;
+use crate::scenario::SourcePlan;
 
 impl Simulation {
     /// `errors` are the slave's true ones: against `grandmaster`, and against UTC.
@@ -29,7 +30,23 @@ impl Simulation {
         }
     }
 
+    /// Whether its source is not as good as it says. A boundary clock's is not once anything has failed
+    /// that a slave which feeds one assumes.
     pub(super) fn is_spoofed(&self, grandmaster: usize) -> bool {
+        let nodes = &self.scenario.topology.nodes;
+        let is_misled = |source: SourcePlan| {
+            let SourcePlan::Boundary(slave) = source else { return false };
+            let settings = &self.hosts[slave].settings;
+            self.bad_groups() > settings.bad_sources.into()
+                || settings.insiders == Insiders::None && !self.recorder.has_no_insider()
+        };
+        match nodes[grandmaster].source {
+            SourcePlan::Boundary(_) => nodes.iter().any(|own| is_misled(own.source)),
+            _ => self.has_spoof(grandmaster),
+        }
+    }
+
+    fn has_spoof(&self, grandmaster: usize) -> bool {
         self.scenario.topology.spoofs(grandmaster, self.now).next().is_some()
     }
 
@@ -60,7 +77,7 @@ impl Simulation {
     }
 
     pub(super) fn bad_groups(&self) -> usize {
-        let spoofed = self.hosts.iter().enumerate().filter(|(index, _)| self.is_spoofed(*index));
+        let spoofed = self.hosts.iter().enumerate().filter(|(index, _)| self.has_spoof(*index));
         let grandmasters = spoofed.map(|(_, own)| (&own.settings.group, &own.settings.name));
         let wrong = self.scenario.file.nts_server.iter().filter(|own| own.wrong_by.0 != Span::ZERO);
         let all = grandmasters.chain(wrong.map(|own| (&own.group, &own.name)));

@@ -30,7 +30,9 @@ impl Simulation {
     /// Everything that is random in a run follows from `seed`.
     pub fn new(scenario: &Scenario, seed: u64) -> Self {
         let (mut rng, topology) = (ChaCha20Rng::seed_from_u64(seed), &scenario.topology);
-        let site = found_site(scenario, &mut rng);
+        let sites = Vec::from_iter(
+            (0..topology.sites.len()).map(|site| found_site(scenario, site, &mut rng)),
+        );
         let bls: Arc<dyn Bls + Send + Sync> = if scenario.signatures() == Signatures::Ideal {
             Arc::new(Ideal)
         } else {
@@ -43,11 +45,7 @@ impl Simulation {
             if plan.role == Role::Grandmaster && plan.clock.leaps() {
                 oscillator.adjust(Span::ZERO, Adjustment::Utc(scenario.utc()));
             }
-            let credentials = Credentials {
-                roster: site.roster.clone(),
-                member: site.roster.members()[index].clone(),
-                keys: site.keys[index].clone(),
-            };
+            let credentials = first_credentials(scenario, &sites, index);
             Host {
                 settings,
                 credentials: (scenario.signatures() != Signatures::Off && !plan.is_plain)
@@ -63,9 +61,17 @@ impl Simulation {
                 is_jammed: false,
                 has_been_set: false,
                 valid_since: None,
+                promises: Vec::new(),
             }
         });
-        let hosts: Vec<Host> = hosts.collect();
+        let mut hosts: Vec<Host> = hosts.collect();
+        for (index, plan) in topology.nodes.iter().enumerate() {
+            if let SourcePlan::Boundary(slave) = plan.source
+                && let Ok([slave, own]) = hosts.get_disjoint_mut([slave, index])
+            {
+                slave.oscillator.share_with(&mut own.oscillator);
+            }
+        }
         let links = topology.links.iter().map(|plan| Link {
             wires: [Direction::Down, Direction::Up]
                 .map(|direction| Wire::new(plan.model, direction)),
@@ -98,12 +104,13 @@ impl Simulation {
             taps: Vec::new(),
             timescales: Timescales::new(topology.nodes.len()),
             bls,
-            site,
+            sites,
             rng,
         };
 
         for plan in &topology.attacks {
-            let knowledge = simulation.knowledge(&topology.insiders(plan));
+            let victim = topology.links[plan.route[0]].ends[1];
+            let knowledge = simulation.knowledge_against(victim, &topology.insiders(plan));
             let mut attacker = Attacker::new(
                 plan.attack,
                 plan.amount,
@@ -121,11 +128,17 @@ impl Simulation {
 
     /// What an attacker knows who holds the keys of these nodes, counted in the scenario's order.
     pub fn knowledge(&self, insiders: &[usize]) -> Knowledge {
-        let verifier = Verifier::new(self.site.roster.clone(), self.hosts[0].settings.domain, 0);
-        let notary = |&node: &usize| Notary {
-            scope: verifier.scope(),
-            signer: self.site.roster.members()[node].signer,
-            keys: self.site.keys[node].clone(),
+        self.knowledge_against(0, insiders)
+    }
+
+    /// The same, in the site of `victim`.
+    fn knowledge_against(&self, victim: usize, insiders: &[usize]) -> Knowledge {
+        let roster = self.sites[self.scenario.topology.nodes[victim].site].roster.clone();
+        let verifier = Verifier::new(roster, self.hosts[0].settings.domain, 0);
+        let notary = |&node: &usize| {
+            let Credentials { member, keys, .. } =
+                first_credentials(&self.scenario, &self.sites, node);
+            Notary { scope: verifier.scope(), signer: member.signer, keys }
         };
         Knowledge {
             insiders: insiders.iter().map(notary).collect(),
@@ -136,6 +149,28 @@ impl Simulation {
     }
 }
 
+fn first_credentials(scenario: &Scenario, sites: &[Site], node: usize) -> Credentials {
+    let nodes = &scenario.topology.nodes;
+    let site = &sites[nodes[node].site];
+    let place = nodes[..node].iter().filter(|own| own.site == nodes[node].site).count();
+    Credentials {
+        roster: site.roster.clone(),
+        member: site.roster.members()[place].clone(),
+        keys: site.keys[place].clone(),
+    }
+}
+
+fn port(scenario: &Scenario, node: usize, port: usize) -> PortSettings {
+    let (topology, mut settings) = (&scenario.topology, PortSettings::new(mac(node, port)));
+    let (link, direction) = topology.outlet(node, port);
+    settings.is_routed = topology.links[link].model.routers().0 > 0;
+    if settings.is_routed && direction == Direction::Up {
+        let (master, port) = topology.inlet(link, direction);
+        settings.masters.push(mac(master, port).into());
+    }
+    settings
+}
+
 pub(super) fn mac(node: usize, port: usize) -> MacAddr {
     let [high, low] = (node as u16).to_be_bytes();
     MacAddr(2, 0, high, low, 0, port as u8)
@@ -144,11 +179,13 @@ pub(super) fn mac(node: usize, port: usize) -> MacAddr {
 fn settings(scenario: &Scenario, index: usize) -> Settings {
     let (plan, utc) = (&scenario.topology.nodes[index], scenario.utc());
     let mut ports: Vec<PortSettings> =
-        (0..plan.links.len()).map(|port| PortSettings::new(mac(index, port))).collect();
+        (0..plan.links.len()).map(|own| port(scenario, index, own)).collect();
     let configured = |role, ports| {
         let mut settings = Settings::new(role, plan.name.clone(), ports);
         // As `site init` sets it.
         settings.max_guarantee = Some(Span::millis(1));
+        settings.is_boundary = plan.is_boundary;
+        settings.traces_path = plan.is_boundary;
         if plan.source == SourcePlan::Pulse {
             settings.source = TimeSource::Pulse(PulseSettings::default());
         }
@@ -159,6 +196,7 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
     let mut source = match plan.source {
         SourcePlan::Free | SourcePlan::Pulse => None,
         SourcePlan::Host => Some(TimeSource::Host),
+        SourcePlan::Boundary(_) => Some(TimeSource::Boundary),
         SourcePlan::Ptp => {
             Some(TimeSource::Ptp(configured(Role::Slave, ports.pop().into_iter().collect()).into()))
         }
@@ -182,8 +220,8 @@ fn settings(scenario: &Scenario, index: usize) -> Settings {
     settings
 }
 
-fn found_site(scenario: &Scenario, rng: &mut ChaCha20Rng) -> Site {
-    let nodes = &scenario.topology.nodes;
+fn found_site(scenario: &Scenario, place: usize, rng: &mut ChaCha20Rng) -> Site {
+    let nodes = Vec::from_iter(scenario.topology.nodes.iter().filter(|own| own.site == place));
     let idle = (0..scenario.file.idle_members.map_or(0, |count| count.0))
         .map(|index| (ClockIdentity(index.to_be_bytes()).into(), Role::Slave));
     let roles: Vec<(Name, Role)> =

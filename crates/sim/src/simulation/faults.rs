@@ -11,6 +11,7 @@ use crate::attack::Direction;
 use crate::scenario::Action;
 
 const REPORT_INTERVAL: Span = Span::secs(1);
+const HANDOVER_INTERVAL: Span = Span::millis(250);
 const VOTE_INTERVAL: Span = Span::secs(4);
 const GNSS: u8 = 0x20;
 /// chronyd's default, and the threshold of `makestep 1 -1`.
@@ -53,9 +54,14 @@ impl Simulation {
     }
 
     fn change_roster(&mut self, target: usize, action: Action, observer: &mut dyn Observer) {
-        let Some(own) = &mut self.hosts[target].credentials else { return };
+        let (nodes, place) =
+            (&self.scenario.topology.nodes, self.scenario.topology.nodes[target].site);
+        let (Some(own), site) = (&mut self.hosts[target].credentials, &mut self.sites[place])
+        else {
+            return;
+        };
         let mut members: Vec<Member> =
-            self.site.roster.members().iter().map(|member| Member::clone(member)).collect();
+            site.roster.members().iter().map(|member| Member::clone(member)).collect();
         let earlier = members.iter_mut().filter(|member| member.name == own.member.name);
         earlier.for_each(|member| member.is_revoked |= action != Action::Rotate);
         if action != Action::Revoke {
@@ -65,11 +71,11 @@ impl Simulation {
             own.member = Member::new(name, signer, roles, validity, own.keys.public()).into();
             members.push(Member::clone(&own.member));
         }
-        let Ok(roster) = self.site.roster.amend(&self.site.authority, members) else { return };
-        self.site.roster = roster.into();
-        for index in 0..self.hosts.len() {
+        let Ok(roster) = site.roster.amend(&site.authority, members) else { return };
+        site.roster = roster.into();
+        for index in Vec::from_iter((0..nodes.len()).filter(|&own| nodes[own].site == place)) {
             let Some(credentials) = &mut self.hosts[index].credentials else { continue };
-            credentials.roster = self.site.roster.clone();
+            credentials.roster = self.sites[place].roster.clone();
             let credentials = credentials.clone();
             self.tell(index, observer, |node, now| node.handle_credentials(now, credentials));
         }
@@ -112,6 +118,23 @@ impl Simulation {
                     self.tell(index, observer, |node, now| node.handle_vote(now, &vote));
                 }
             }
+        }
+    }
+
+    /// Does what a signed boundary clock's daemon does between its two halves.
+    pub(super) fn hand_over(
+        &mut self,
+        slave: usize,
+        grandmaster: usize,
+        observer: &mut dyn Observer,
+    ) {
+        self.queue.push(self.now + HANDOVER_INTERVAL, Happening::Handover { slave, grandmaster });
+        let mut handover = None;
+        if [slave, grandmaster].iter().all(|&own| self.now >= self.hosts[own].paused_until) {
+            self.tell(slave, observer, |node, now| handover = node.handover(now));
+        }
+        if let Some(handover) = handover {
+            self.tell(grandmaster, observer, |node, now| node.handle_handover(now, handover));
         }
     }
 

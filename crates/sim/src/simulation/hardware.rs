@@ -13,11 +13,14 @@ const RATE_DOUBT: f64 = 5e-6;
 impl Simulation {
     /// Carries a node's unsteered time across a break of its hardware clock.
     pub(super) fn seam(&mut self, index: usize, observer: &mut dyn Observer) {
-        let host = &mut self.hosts[index];
-        let (shift, doubt) = host.oscillator.seam();
-        host.valid_since = Some(host.oscillator.local(self.now) + doubt);
-        self.timescales.shift(index, shift);
-        self.tell(index, observer, |node, now| node.handle_clock_seam(now, doubt, RATE_DOUBT));
+        let (shift, doubt) = self.hosts[index].oscillator.seam();
+        for index in [index].into_iter().chain(self.scenario.topology.fed_by(index)) {
+            let host = &mut self.hosts[index];
+            host.oscillator.shift_by(shift);
+            host.valid_since = Some(host.oscillator.local(self.now) + doubt);
+            self.timescales.shift(index, shift);
+            self.tell(index, observer, |node, now| node.handle_clock_seam(now, doubt, RATE_DOUBT));
+        }
     }
 
     /// Schedules the edges of the next second.

@@ -87,6 +87,9 @@ struct Host {
     has_been_set: bool,
     /// Its driver hands in no earlier timestamp, since its last seam.
     valid_since: Option<Instant<Local>>,
+    /// A boundary clock's: each source error that a released slave may still rely on, with its timescale
+    /// and until when.
+    promises: Vec<(Span, u64, Span)>,
 }
 
 struct Link {
@@ -109,7 +112,7 @@ pub struct Simulation {
     taps: Vec<(Vec<usize>, Box<dyn Tap>)>,
     timescales: Timescales,
     bls: Arc<dyn Bls + Send + Sync>,
-    site: Site,
+    sites: Vec<Site>,
     survey: Survey,
     rng: ChaCha20Rng,
     recorder: Recorder,
@@ -135,6 +138,7 @@ impl Simulation {
             let first = match self.scenario.topology.nodes[node].source {
                 SourcePlan::Host => Happening::Source(node),
                 SourcePlan::Pulse => Happening::Pulse(node),
+                SourcePlan::Boundary(slave) => Happening::Handover { slave, grandmaster: node },
                 SourcePlan::Free | SourcePlan::Ptp => continue,
             };
             self.queue.push(Span::ZERO, first);
@@ -158,6 +162,9 @@ impl Simulation {
                 Happening::Delivery(node, input) => self.deliver(node, input),
                 Happening::Fault(index) => self.fault(index, observer),
                 Happening::Source(node) => self.keep_source(node, observer),
+                Happening::Handover { slave, grandmaster } => {
+                    self.hand_over(slave, grandmaster, observer)
+                }
                 Happening::Pulse(node) => self.pulse(node),
                 Happening::Edge(node) => self.edge(node, observer),
                 Happening::Start(node) => self.start(node, observer),

@@ -27,6 +27,8 @@ pub(super) enum Happening {
     Fault(usize),
     /// This grandmaster's host hears from its source.
     Source(usize),
+    /// A boundary clock's slave gives its time to its grandmaster.
+    Handover { slave: usize, grandmaster: usize },
     /// A second begins, and with it this grandmaster's pulse.
     Pulse(usize),
     /// An edge reaches this grandmaster's pin.

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use vouchtime_auth::{Name, Role};
-use vouchtime_clock::{Measurement, Node};
+use vouchtime_clock::{Measurement, Node, TimeSource};
 use vouchtime_wire::{ClockIdentity, Instant, Master, Span};
 
 use super::queue::{Happening, Queue};
@@ -54,6 +54,20 @@ impl Simulation {
         let local = host.oscillator.local(self.now);
         let Some(served) = host.node.as_ref().and_then(|node| node.served(local)) else { return };
         let true_error = served.time - self.scenario.true_time(self.now);
+        if matches!(host.settings.source, TimeSource::Boundary) {
+            host.promises.retain(|(_, timescale, until)| {
+                *timescale == served.timescale && *until > self.now
+            });
+            let least = host.promises.iter().map(|own| own.0).min();
+            let who = (self.now, &host.settings.name);
+            least.into_iter().for_each(|own| {
+                self.recorder.hold(who, "an Announce's lasting error", own, true_error)
+            });
+            let until =
+                self.now + Span::from_log_secs(host.settings.log_announce_interval).times(3.5);
+            host.promises
+                .extend(served.quality.error.map(|error| (error, served.timescale, until)));
+        }
         let limit = host.settings.accuracy_limit;
         let by_class = match served.quality.clock.class {
             6 | 7 => Some(limit),

@@ -39,9 +39,28 @@ pub(crate) fn link(from: &str, to: &str) -> String {
     format!("[[link]]\nends = [\"{from}\", \"{to}\"]\n")
 }
 
+/// A network that has only the nodes and links of `more`, which continues its `[settings]` table.
+pub(crate) fn network(duration: i64, more: &str) -> String {
+    chain(0, duration, more).replace("hops = 0\n", "")
+}
+
+pub(crate) fn node(name: &str, role: &str, more: &str) -> String {
+    format!("[[node]]\nname = \"{name}\"\nrole = \"{role}\"\n{more}\n")
+}
+
+/// A link from each node to the next.
+pub(crate) fn links(names: &[&str]) -> String {
+    names.windows(2).map(|pair| link(pair[0], pair[1])).collect()
+}
+
+/// A link across three busy routers.
+pub(crate) fn routed(from: &str, to: &str) -> String {
+    link(from, to) + "model = { routers = 3, delay = \"50us\", jitter = \"2us\", load = 0.1 }\n"
+}
+
 /// A further grandmaster, cabled to `to`.
 pub(crate) fn grandmaster(name: &str, to: &str, more: &str) -> String {
-    format!("[[node]]\nname = \"{name}\"\nrole = \"grandmaster\"\n{more}\n{}", link(name, to))
+    node(name, "grandmaster", more) + &link(name, to)
 }
 
 pub(crate) fn in_mode(mode: Mode, text: &str) -> String {
@@ -122,7 +141,11 @@ impl Run {
 
     /// The slave's state as last reported by then.
     pub(crate) fn state(&self, by: i64) -> State {
-        let mut earlier = self.events.iter().rev().filter(|(at, ..)| *at <= Span::secs(by));
+        let mut earlier = self
+            .events
+            .iter()
+            .rev()
+            .filter(|(at, node, _)| *at <= Span::secs(by) && node.as_str().starts_with("pmu"));
         earlier
             .find_map(
                 |(.., event)| {
@@ -140,6 +163,17 @@ impl Run {
             _ => None,
         })
         .collect()
+    }
+
+    /// The state that each port of a node had by then.
+    pub(crate) fn ports(&self, node: &str, by: i64) -> Vec<&str> {
+        let own =
+            self.events.iter().filter(|own| own.0 <= Span::secs(by) && own.1.as_str() == node);
+        let states = own.filter_map(|(.., event)| match event {
+            Event::Port { port, state } => Some((*port, state.as_str())),
+            _ => None,
+        });
+        std::collections::BTreeMap::from_iter(states).into_values().collect()
     }
 
     /// When a node first said this.

@@ -1,6 +1,7 @@
 //! The state machines in virtual time, where assertions can be exact.
 #![allow(clippy::unwrap_used)]
 
+mod boundary;
 mod calibration;
 mod catalogue;
 mod devices;
@@ -22,9 +23,12 @@ mod profiles;
 mod pulses;
 mod quorum;
 mod replay;
+mod routers;
 mod scenarios;
+mod sites;
 mod sources;
 mod statements;
 mod survey;
 mod switches;
+mod unicast;
 mod unsigned;

@@ -122,3 +122,19 @@ impl Group {
         Self { id }
     }
 }
+
+layout! {
+    /// In the answer to an exchange across routers, says what an [`AnnounceProof`] would.
+    #[non_exhaustive]
+    pub struct SourceError {
+        /// How far the grandmaster may be from its source; all ones when it has none.
+        pub nanos: u64,
+    }
+}
+
+impl SourceError {
+    /// One of so many nanoseconds.
+    pub fn new(nanos: u64) -> Self {
+        Self { nanos }
+    }
+}

@@ -13,7 +13,8 @@ mod ticket;
 pub use fields::{Nonce, SessionId, Signature, SiteTag};
 pub use follow_up::{Aggregate, Chain, Hop, KeptSeal, Mode, Origin, Seal};
 pub use grandmaster::{
-    AnnounceProof, Broadcast, Group, LeapNotice, ProbeReply, ProbeRequest, Session, SyncProof,
+    AnnounceProof, Broadcast, Group, LeapNotice, ProbeReply, ProbeRequest, Session, SourceError,
+    SyncProof,
 };
 pub use peer_delay::{Challenge, PeerDelayProof, Sought};
 pub use side_channel::{Cookie, Ingress, Registration, SyncId, Witness};
@@ -29,6 +30,10 @@ pub const PROTOCOL_VERSION: u8 = 1;
 pub const SYNC_LEN: usize = 152;
 /// The messageLength of a probe reply. Requests are padded to it, so that probes amplify nothing.
 pub const PROBE_LEN: usize = 306;
+
+/// The least messageLength of a request across routers: that of both its answers, and the second
+/// one's Ethernet, IPv6 and UDP headers. So a forged source address gains nothing.
+pub const EXCHANGE_LEN: usize = 640;
 
 /// Where a message has its ticket: in the header's messageTypeSpecific.
 pub const TICKET: std::ops::Range<usize> = 16..20;
@@ -133,4 +138,5 @@ kinds! {
     17 => Hello,
     18 => Grant,
     19 => Letter,
+    20 => SourceError,
 }

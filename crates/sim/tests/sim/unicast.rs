@@ -1,0 +1,71 @@
+//! Plain PTP by unicast: negotiated across routers, and for the delay alone.
+
+use vouchtime_clock::{Event, Notice, State};
+use vouchtime_wire::{Body, Flags, Message, Negotiation, Packet, Span};
+
+use crate::harness::*;
+
+const NEGOTIATED: &str = "delay-mechanism = \"e2e\"\nunicast-listen = true\nunicast-duration = 10";
+
+fn two_masters(duration: i64, settings: &str) -> String {
+    let nodes = [
+        node("pmu1", "slave", ""),
+        node("gm", "grandmaster", "source = \"host\""),
+        node("spare", "grandmaster", "source = \"host\"\nsettings.priority2 = 200"),
+    ];
+    plain(&network(duration, settings))
+        + &nodes.concat()
+        + &routed("gm", "pmu1")
+        + &routed("spare", "pmu1")
+}
+
+#[test]
+fn leases_are_renewed_without_a_gap_and_move_to_the_spare_and_back() {
+    let faults = fault("40s", "gm", "\"stop\"") + &fault("60s", "gm", "\"restart\"");
+    let run = run(&(two_masters(100, NEGOTIATED) + &faults));
+    let ports = |window| Vec::from_iter(run.some_samples(secs(window)).iter().map(|own| own.port));
+    assert_eq!(ports(10..40).len(), 240);
+    assert!(ports(10..40).iter().chain(&ports(95..100)).all(|port| *port == 0));
+    assert!(ports(47..60).iter().all(|port| *port == 1));
+    assert!(run.worst_error(secs(30..100)) < Span::micros(10));
+    let is_silent = |own: &Event| {
+        matches!(own, Event::Notice(Notice::MasterSilent { port: 0, has_refused: false, .. }))
+    };
+    assert!(secs(44..50).contains(&run.when("pmu1", is_silent).unwrap()));
+    let steps = Vec::from_iter(
+        messages(&run).flat_map(|own| own.tlvs).filter_map(|own| Negotiation::of(&own)),
+    );
+    assert!(steps.iter().any(|own| matches!(own, Negotiation::AcknowledgeCancel(_))));
+}
+
+#[test]
+fn a_master_that_restarts_is_asked_again_long_before_its_lease_ends() {
+    let text = two_masters(60, &NEGOTIATED.replace("10", "1000"));
+    let run = run(&(text + &fault("0s", "spare", "\"stop\"") + &fault("30s", "gm", "\"restart\"")));
+    assert_eq!((run.state(60), run.samples(secs(45..60)).len()), (State::Locked, 120));
+}
+
+#[test]
+fn a_master_that_does_not_listen_grants_nothing() {
+    let run = run(&two_masters(20, "delay-mechanism = \"e2e\""));
+    assert_eq!(run.state(20), State::Listening);
+    assert!(
+        messages(&run).all(|own| matches!(own.body, Body::Signaling(_))
+            || !own.header.flags.contains(Flags::UNICAST))
+    );
+}
+
+#[test]
+fn with_hybrid_delay_only_the_delay_messages_are_unicast() {
+    let run = run(&plain(&chain(0, 30, "delay-mechanism = \"e2e\"\nhybrid-e2e = true")));
+    assert!(run.worst_error(secs(20..30)) < Span::nanos(50));
+    for (_, frame) in &run.frames {
+        let packet = Packet::decode(frame).unwrap();
+        let message = Message::decode(packet.payload).unwrap();
+        let is_delay = matches!(message.body, Body::DelayReq(_) | Body::DelayResp(_));
+        assert_eq!(
+            [!packet.destination.is_multicast(), message.header.flags.contains(Flags::UNICAST)],
+            [is_delay; 2]
+        );
+    }
+}
