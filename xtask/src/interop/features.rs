@@ -88,8 +88,7 @@ impl Feature {
             best.start(&grandmaster(first), others(AHEAD))?,
             spare.start(&grandmaster(second), others(AHEAD))?,
         );
-        let config =
-            self.config(&format!("priority2 200;boundary_clock_jbod 1{ports}"), &[(1, 1), (2, 1)]);
+        let config = self.config(&format!("priority2 200{ports}"), &[(1, 1), (2, 1)]);
         let mut boundary = middle.start(&config, is_middle_ours.then_some(WRONG))?;
         let mut slave =
             end.start(&self.config("slaveOnly 1", &[(3, 1)]), others("clock.steer=none"))?;

@@ -363,8 +363,10 @@ impl Driver<'_> {
             let kept = self.time.keep_clocks(now);
             self.survive(kept)?;
         }
-        if self.config.program() == Program::BoundaryClock {
-            self.time.hand_over(!self.config.is_downstream());
+        if self.config.program() == Program::BoundaryClock
+            && self.time.hand_over(!self.config.is_downstream())
+        {
+            self.monitor.handed_over = Some(Instant::now());
         }
         if self.monitor.leap_table_expires(now) {
             self.output.warn(self.config.leap_table_expired());

@@ -84,13 +84,12 @@ impl Timekeeper {
         self.host.restart.iter_mut().for_each(Restart::clock_changed);
     }
 
-    /// Passes the time from a signed boundary clock's first half to its second. Each calls this.
-    pub(super) fn hand_over(&mut self, is_first: bool) {
+    /// Passes the time from a signed boundary clock's first half to its second. Each calls this. Returns whether the second has been given any.
+    pub(super) fn hand_over(&mut self, is_first: bool) -> bool {
         let now = self.now();
         let own = is_first.then(|| self.node.handover(now)).flatten();
-        if let Some(handover) = self.clock.swap_handover(own).filter(|_| !is_first) {
-            self.node.handle_handover(now, handover);
-        }
+        let taken = self.clock.swap_handover(own).filter(|_| !is_first);
+        taken.map(|handover| self.node.handle_handover(now, handover)).is_some()
     }
 
     /// Gives the node the time of the daemon's last run, until it has its own.

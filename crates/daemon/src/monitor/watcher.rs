@@ -29,12 +29,17 @@ const START: Duration = Duration::from_secs(30);
 /// And a transparent clock for this long at any time, as while a standby takes over.
 const GAP: Duration = Duration::from_secs(10);
 
+/// And the second half of a boundary clock may lack the first one's time for this long.
+const HANDOVER_GAP: Duration = Duration::from_secs(3);
+
 pub(crate) struct Monitor {
     pub(super) name: Name,
     pub(super) role: Role,
     pub(super) mode: Mode,
     is_boundary: bool,
     has_source: bool,
+    /// When a boundary clock's second half last had the time of the first.
+    pub(crate) handed_over: Option<Instant>,
     bad_sources: usize,
     leap_expiry: Option<vouchtime_wire::Instant<Wall>>,
     pub(super) started: Instant,
@@ -78,6 +83,7 @@ impl Monitor {
             let own = index.checked_sub(settings.ports.len()).and_then(|index| plain.get(index));
             Place::new(label, own.unwrap_or(settings))
         };
+        let is_downstream = matches!(settings.source, TimeSource::Boundary);
         let lanes = if settings.role == Role::Slave && !settings.is_boundary {
             settings.ports.len()
         } else {
@@ -90,7 +96,12 @@ impl Monitor {
             is_boundary: settings.is_boundary,
             has_source: !matches!(settings.source, TimeSource::Free),
             bad_sources: settings.bad_sources.into(),
-            leap_expiry: settings.leaps.expires().filter(|_| settings.role == Role::Grandmaster),
+            handed_over: is_downstream.then_some(started),
+            // A boundary clock has the UTC offset from its first site.
+            leap_expiry: settings
+                .leaps
+                .expires()
+                .filter(|_| settings.role == Role::Grandmaster && !is_downstream),
             started,
             alarms: Alarms::new(QUIET.max((longest * 3).as_duration())),
             keys: keys.map(|(enrolment, in_use)| Keys::new(enrolment, in_use)),
@@ -300,9 +311,23 @@ impl Monitor {
         }
         // A holdover of its own has class 7, and one that has run out is not traceable.
         let is_lost = |quality: Quality| quality.clock.class == 7 || !quality.is_traceable;
-        if self.has_source && !is_starting && node.quality().is_none_or(is_lost) {
-            let message = "The source gives no traceable time.";
-            found.push(Alarm::new(Condition::SourceLost, "", message));
+        match self.handed_over {
+            // A first site that runs free has no source to lose.
+            Some(last) => {
+                let is_worse =
+                    node.quality().is_some_and(|own| own.error.is_some() && is_lost(own));
+                if !is_starting && (is_worse || last.elapsed() > HANDOVER_GAP) {
+                    let message = "The upstream half has no time, or none that is traceable.";
+                    let mut alarm = Alarm::new(Condition::SourceLost, "", message);
+                    alarm.remedy = "Run `vouchtime status` on this boundary clock, and then toward the first grandmaster.".into();
+                    found.push(alarm);
+                }
+            }
+            None if self.has_source && !is_starting && node.quality().is_none_or(is_lost) => {
+                let message = "The source gives no traceable time.";
+                found.push(Alarm::new(Condition::SourceLost, "", message));
+            }
+            None => {}
         }
         let (voters, needed) =
             (node.status(now).and_then(|own| own.voters), 2 * self.bad_sources + 1);
