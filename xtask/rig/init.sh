@@ -65,6 +65,7 @@ gm() { vt gm grandmaster "$@"; }
 tc() { vt tc transparent-clock "$@"; }
 slave() { vt slave slave "$@"; }
 phc_only() { name=$1; shift; (time_right=-sys_time; vt "$name" slave --set clock.steer=phc "$@"); }
+phc_boundary() { (time_right=-sys_time; vt tc boundary-clock --set clock.steer=phc "$@"); }
 phc_slave() { phc_only slave "$@"; }
 # While ptp4l waits for a late timestamp it reads no frame, and then takes its clock to have jumped.
 ptp() {

@@ -10,8 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::packages::Tree;
 use crate::command::{output_of, root};
 
-const OURS: [&str; 5] = [
-    "vouchtime",
+const OURS: [&str; 6] = ["vouchtime", "vouchtime-boundary-clock",
     "vouchtime-gateway",
     "vouchtime-grandmaster",
     "vouchtime-transparent-clock",

@@ -21,7 +21,7 @@ const LINK_ALARMS: [&str; 5] =
     ["port-down", "holdover", "no-time", "probe-unanswered", "max-guarantee"];
 
 pub(super) fn all(nic: Nic) -> Vec<Scenario> {
-    [ordinary, with_ptp4l, links, steps, timestamps, calibration, pulses, host, macsec]
+    [ordinary, onward, with_ptp4l, links, steps, timestamps, calibration, pulses, host, macsec]
         .into_iter()
         .flat_map(|group: fn(Nic) -> Vec<Scenario>| group(nic))
         .collect()
@@ -107,6 +107,37 @@ fn ordinary(nic: Nic) -> Vec<Scenario> {
         )
         .signed("p1"),
     ]
+}
+
+/// Boundary clocks, and the exchange that crosses routers.
+fn onward(nic: Nic) -> Vec<Scenario> {
+let new = |name, about, script: &str| Scenario::new(name, about, nic, script).without_system();
+let sites = "site --grandmaster gm --boundary-clock tc
+        vouchtime site init /tmp/next --upstream /tmp/site/tc --slave slave > /log/next; ln -s /tmp/next/slave /tmp/site/slave
+        node gm p0; node tc p1 p2; node slave p3; begin; gm -i p0; phc_boundary -i p1 -i p2; phc_slave -i p3";
+let signed = |name, about| {
+new(name, about, sites).agree("p3", "system", 2 * nic.carrying_error()).check(Bounds { node: "slave", clock: "p3", port: "p3", served: "p2" })
+};
+vec![
+signed("boundary", "a signed boundary clock with two PHCs").steady([60.0..=80.0]),
+signed("boundary-upset", "the same, whose upstream cable is pulled, and whose PHCs phc_ctl steps")
+.upset_by(&["act cable 0 0; sleep 8; act cable 0 1".into(), "act on tc phc_ctl -q p1 -- adj 5".into(), "act on tc phc_ctl -q p2 -- adj -0.0005".into()])
+.steady([63.0..=69.5, 98.0..=104.5, 133.0..=139.5])
+.passing(&LINK_ALARMS)
+.passing(&["clock-jumped", "source-lost"]),
+new(
+"boundary-plain",
+"a plain one with two PHCs, between two ptp4l",
+"site --grandmaster gm --boundary-clock tc; node ref p0; node tc p1 p2; node slave p3; begin; reference
+            phc_boundary -i p1 -i p2 $PLAIN; ptp slave -i p3 -s",
+)
+.steady([60.0..=80.0])
+.agree("p1", "p0", DIRECT)
+.agree("p3", "p0", nic.carrying_error()),
+new("routed", "signed time by unicast UDP", &format!("{PAIR}; gm -i p0 --set ptp.transport=udp4; phc_slave -i p1 --set port.0.masters=192.0.2.1"))
+.signed("p1")
+.agree("p1", "served on p0", DIRECT),
+]
 }
 
 fn with_ptp4l(nic: Nic) -> Vec<Scenario> {
