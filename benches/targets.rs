@@ -115,7 +115,7 @@ fn main() {
         Batcher::new(NonZero::new(threads).unwrap(), &mut system_rng().unwrap())
     });
     let chains = Vec::from_iter(
-        (1..=16)
+        (1..=64)
             .map(|syncs| Meter::run(16, syncs, "").unwrap())
             .map(|meter| meter.chain(&meter.sync().unwrap()).unwrap()),
     );
@@ -123,7 +123,9 @@ fn main() {
     for (what, target, threads, count) in [
         ("on one core", "1.1 at most", 1, 1),
         ("on two cores", "0.65 at most", 2, 1),
-        ("in a batch of 16", "0.4 at most", 1, 16),
+        ("in a batch of 16", "0.25 at most", 1, 16),
+        ("in a batch of 32", "0.25 at most", 1, 32),
+        ("in a batch of 64", "0.25 at most", 1, 64),
     ] {
         let mut batcher = batcher(threads);
         let ours =

@@ -65,6 +65,9 @@ fn a_signed_one_carries_the_time_to_another_site_and_reports_both_halves() {
         });
         assert_eq!(report["ok"], false);
         drop(grandmaster);
+        boundary.until(
+            json!({"event": "alarm", "name": "source-lost", "part": "downstream", "active": true}),
+        );
         boundary.stop();
     });
 }
@@ -143,6 +146,23 @@ fn a_plain_one_says_that_it_serves_its_own_clock_until_it_has_a_master() {
             &format!("-i pmu1 {plain} --set clock.steer=none"),
         );
         slave.until(json!({"event": "sample", "grandmaster": report["grandmaster"]}));
+        assert!(slave.offset() < 500_000);
+    });
+}
+
+#[test]
+fn the_next_site_gets_utc_though_the_first_has_assumed_a_wrong_offset() {
+    in_a_lab(|| {
+        cable(&[("gm", "up"), ("down", "pmu1")]);
+        let sites = two_sites();
+        let first = "-i gm --set grandmaster.listen=0s --set ptp.utc-offset=38";
+        let _grandmaster = Daemon::start(&sites, "grandmaster", "one/gm", first);
+        let arguments = "--json --config one/bc/node.toml -i up -i down --set clock.steer=none \
+            --set downstream.ptp.utc-offset=37";
+        let _boundary = Daemon::run(&sites, PROGRAM, arguments);
+        let mut slave =
+            Daemon::start(&sites, "slave", "two/pmu1", "-i pmu1 --set clock.steer=none");
+        slave.locked();
         assert!(slave.offset() < 500_000);
     });
 }

@@ -113,7 +113,17 @@ fn nothing_is_dropped_in_silence() {
             failure(&output)
         );
     }
-    assert!(!failure(&import("[security_association];1 SHA256 secret", "")).contains("secret"));
+    assert!(failure(&import("[global];priorty1 7", "-i a")).contains("but it has priority1"));
+    let table = "[global];network_transport L2;unicast_master_table 1;[unicast_master_table];table_id 1;UDPv4 10.0.0.1";
+    assert!(failure(&import(table, "-i a")).contains("another network_transport"));
+    for text in [
+        "[security_association];1 SHA256 secret",
+        "[Interface];Key=secret",
+        "[a];secret",
+        "[a];key secret",
+    ] {
+        assert!(!failure(&import(text, "")).contains("secret"), "{text}");
+    }
 }
 
 #[test]

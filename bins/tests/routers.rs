@@ -1,10 +1,12 @@
 //! Signed time across a real router.
 
 use std::fs;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::process::Command;
 
 use serde_json::json;
 use vouchtime_linux::lab::Host;
+use vouchtime_wire::{Body, ClockIdentity, Lease, Message, MessageType, Negotiation, PortIdentity};
 
 use crate::daemons::*;
 use crate::harness::*;
@@ -69,6 +71,10 @@ fn a_slave_asks_over_ipv4_and_ipv6_fails_over_and_names_the_silent_master() {
             })
         });
         stdout(&vouchtime("site add . --slave pmu2", site.path()));
+        // Anyone may send to a routed port, so noise there is no alarm.
+        UdpSocket::bind("10.0.0.2:0").unwrap().send_to(b"noise", "10.0.0.1:319").unwrap();
+        let report = status_until(&site, "a", |own| own["ignored"]["malformed"] == 1);
+        assert!(!report["alarms"].to_string().contains("malformed"), "{report}");
 
         drop(first);
         slave.until(
@@ -96,5 +102,52 @@ fn a_master_that_cannot_be_reached_costs_the_port_none_of_its_timestamps() {
             .unwrap();
         slave.locked();
         assert_eq!(slave.count("timestamps"), 1, "{:?}", slave.seen);
+    });
+}
+
+#[test]
+fn requests_from_hosts_that_are_not_there_cost_a_slave_no_time() {
+    in_a_lab(|| {
+        let (site, hosts) = (site("--grandmaster gm --slave pmu1"), hosts(["gm", "pmu1"]));
+        let plain = "--set security.mode=off --set ptp.profile=g.8275.2";
+        let start = |host: usize, role, node, more: &str| {
+            hosts[host]
+                .within(|| Daemon::start(&site, role, node, &format!("{plain} {more}")))
+                .unwrap()
+        };
+        let _grandmaster = start(0, "grandmaster", "gm", "-i gm");
+        let mut slave = start(1, "slave", "pmu1", "-i pmu1 --set port.0.masters=10.0.0.1");
+        slave.locked();
+        // Each asks for 128 Syncs and 128 Announces a second, and then answers no ARP.
+        for host in 10..22 {
+            ip(&format!("address add 10.0.0.{host}/32 dev to-gm"));
+            let mut message = Message::new(
+                44,
+                PortIdentity::default(),
+                0,
+                Body::Signaling(PortIdentity { clock: ClockIdentity::ALL, number: u16::MAX }),
+            );
+            let lease = Lease { log_interval: -7, duration: 300 };
+            message.tlvs.extend(
+                [MessageType::Sync, MessageType::Announce]
+                    .map(|own| Negotiation::Request(own, lease).into()),
+            );
+            UdpSocket::bind((Ipv4Addr::new(10, 0, 0, host), 0))
+                .unwrap()
+                .send_to(&message.encode(), "10.0.0.1:320")
+                .unwrap();
+            ip(&format!("address del 10.0.0.{host}/32 dev to-gm"));
+        }
+        hosts[0].within(|| ip("neigh flush all")).unwrap();
+        for _ in 0..100 {
+            slave.until(json!({"event": "sample"}));
+        }
+        let neighbours =
+            hosts[0].within(|| fs::read_to_string("/proc/thread-self/net/arp")).unwrap().unwrap();
+        assert!(neighbours.contains("10.0.0.21 "), "{neighbours}");
+        let said =
+            String::from_utf8(vouchtime("status --json --config gm/node.toml", site.path()).stdout)
+                .unwrap();
+        assert!(said.contains("serving") && !said.contains("cannot-send"), "{said}");
     });
 }

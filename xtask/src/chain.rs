@@ -58,6 +58,19 @@ impl Chain {
         self.slave().next("an offset", offset).map(drop)
     }
 
+    /// The true errors of its steered clock since the last call, in nanoseconds. The grandmaster and
+    /// the slave must both have a virtual clock, and report it.
+    pub(crate) fn errors(&mut self) -> Result<Vec<i64>> {
+        let ahead = |line: &String| Some(field(line, "clock_ns")? - field(line, "host_ns")?);
+        let truth = self.nodes[0]
+            .unread()
+            .iter()
+            .rev()
+            .find_map(ahead)
+            .context("the grandmaster reports no clock")?;
+        Ok(self.slave().unread().iter().filter_map(ahead).map(|own| own - truth).collect())
+    }
+
     /// The slave's raw offsets since the last call, in nanoseconds.
     pub(crate) fn offsets(&mut self) -> Result<Vec<i64>> {
         let lines = self.slave().unread();
@@ -75,8 +88,11 @@ impl Chain {
 }
 
 pub(crate) fn offset(line: &str) -> Option<i64> {
-    figure(line, "master offset")
-        .or_else(|| serde_json::from_str::<serde_json::Value>(line).ok()?["offset_ns"].as_i64())
+    figure(line, "master offset").or_else(|| field(line, "offset_ns"))
+}
+
+fn field(line: &str, name: &str) -> Option<i64> {
+    serde_json::from_str::<serde_json::Value>(line).ok()?[name].as_i64()
 }
 
 fn listen(socket: UnixDatagram) -> Receiver<i64> {

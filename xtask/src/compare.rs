@@ -9,10 +9,11 @@ use vouchtime_linux::lab;
 use crate::chain::Chain;
 use crate::site::use_release_build;
 
-const PLAIN: &str = "security.mode=off ptp.profile=default ptp.log-announce-interval=0";
+pub(crate) const PLAIN: &str = "security.mode=off ptp.profile=default ptp.log-announce-interval=0";
 /// Two are alike, to show how far chance alone sets chains apart.
 const KINDS: [(&str, Option<&str>); 4] =
     [("signed", Some("")), ("plain", Some(PLAIN)), ("plain again", Some(PLAIN)), ("ptp4l", None)];
+const STEERED: &str = "clock.steer=virtual clock.virtual.report-interval=125ms";
 /// For the delays to be measured.
 const SETTLE: Duration = Duration::from_secs(5);
 
@@ -45,7 +46,28 @@ pub(crate) fn figures(offsets: &[i64]) -> [i64; 3] {
     ]
 }
 
-/// Fails if the signed chain is worse than another by more than the two plain ones differ.
+fn rms(errors: &[i64]) -> i64 {
+    (errors.iter().map(|own| (*own as f64).powi(2)).sum::<f64>() / errors.len() as f64).sqrt()
+        as i64
+}
+
+/// The errors that ptp4l's clock would have had. It can steer only the real one, so this is its PI
+/// servo with its gains for software timestamps, run over its raw offsets as if it had long been locked.
+fn steered_by_ptp4l(offsets: &[i64]) -> Vec<i64> {
+    const INTERVAL: f64 = 0.125;
+    let (kp, ki) = (0.1 * INTERVAL.powf(-0.3), 0.001 * INTERVAL.powf(0.4));
+    let (mut error, mut drift) = (-quantile(offsets.iter().copied(), 0.5) as f64, 0.0);
+    let step = |noise: &i64| {
+        let offset = error + *noise as f64;
+        drift += ki * offset;
+        error -= (kp * offset + drift) * INTERVAL;
+        error as i64
+    };
+    offsets.iter().map(step).collect()
+}
+
+/// Fails if the signed chain is worse than another by more than the two plain ones differ, or if its
+/// steered clock is more than half as wrong as ptp4l's.
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     use_release_build()?;
     lab::enter()?;
@@ -69,24 +91,30 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             quantile(runs.iter().map(|run| (run[1][figure] - run[2][figure]).abs()), 0.5)
         });
         println!("{hops:<6}{:15}{:>10}{:>17}", "chance", chance[0], chance[1]);
+        let [ours, theirs] = [0, 1].map(|figure| median(KINDS.len(), figure));
+        println!("{hops:<6}steered clock: {ours} ns rms signed, {theirs} ns with ptp4l's servo");
+        is_worse |= ours * 2 > theirs;
         is_worse |= [0, 1].into_iter().any(|figure| {
             [1, 3]
                 .into_iter()
                 .any(|other| median(0, figure) > median(other, figure) + chance[figure])
         });
     }
-    ensure!(!is_worse, "the signed chain is worse by more than chance");
+    ensure!(!is_worse, "the signed chain misses a target");
     Ok(())
 }
 
+/// The figures of each kind, and last the rms errors of our steered clock and of ptp4l's.
 fn once(hops: usize, run: u32, seconds: u64) -> Result<Vec<[i64; 3]>> {
     let start = |(kind, (_, settings)): (usize, &(&str, Option<&str>))| {
         Chain::start(&format!("h{hops}r{run}k{kind}"), hops, *settings)
     };
     let mut chains: Vec<Chain> = KINDS.iter().enumerate().map(start).collect::<Result<_>>()?;
-    chains.iter_mut().try_for_each(Chain::wait)?;
+    let mut steered = Chain::start(&format!("h{hops}r{run}s"), hops, Some(STEERED))?;
+    chains.iter_mut().chain([&mut steered]).try_for_each(Chain::wait)?;
     thread::sleep(SETTLE);
     chains.iter_mut().for_each(|chain| drop(chain.offsets()));
+    steered.errors()?;
     thread::sleep(Duration::from_secs(seconds));
     let offsets: Vec<Vec<i64>> = chains.iter_mut().map(Chain::offsets).collect::<Result<_>>()?;
     let counts: Vec<usize> = offsets.iter().map(Vec::len).collect();
@@ -95,5 +123,6 @@ fn once(hops: usize, run: u32, seconds: u64) -> Result<Vec<[i64; 3]>> {
         "of {} Syncs, the chains used only {counts:?}",
         seconds * 8
     );
-    Ok(offsets.iter().map(|offsets| figures(offsets)).collect())
+    let clocks = [rms(&steered.errors()?), rms(&steered_by_ptp4l(&offsets[3])), 0];
+    Ok(offsets.iter().map(|offsets| figures(offsets)).chain([clocks]).collect())
 }

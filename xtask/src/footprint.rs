@@ -11,19 +11,25 @@ use vouchtime_linux::lab;
 use vouchtime_wire::ClockIdentity;
 
 use crate::chain::Chain;
+use crate::compare::PLAIN;
 use crate::running::Running;
 use crate::site::{Site, use_release_build};
 
 const LENGTH: Duration = Duration::from_secs(60);
 
+fn number(text: Option<&str>) -> Result<u64> {
+    text.and_then(|text| text.split_whitespace().next()?.parse().ok()).context("/proc has changed")
+}
+
+/// A figure of its status, in kB.
+fn memory(process: &Running, label: &str) -> Result<u64> {
+    number(fs::read_to_string(format!("/proc/{}/status", process.id()))?.split(label).nth(1))
+}
+
 /// A process's resident memory in kB, and the processor time of the threads and children that it has now.
 pub(crate) fn usage(process: &Running) -> Result<(u64, Duration)> {
-    let number = |text: Option<&str>| {
-        text.and_then(|text| text.split_whitespace().next()?.parse::<u64>().ok())
-            .context("/proc has changed")
-    };
     let folder = format!("/proc/{}", process.id());
-    let resident = number(fs::read_to_string(format!("{folder}/status"))?.split("VmRSS:").nth(1))?;
+    let resident = memory(process, "VmRSS:")?;
     let children = fs::read_to_string(format!("{folder}/task/{}/children", process.id()))?;
     let mut nanos = 0;
     for id in children.split_whitespace().chain([&*process.id().to_string()]) {
@@ -51,7 +57,11 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn transparent_clocks() -> Result<()> {
-    let mut chains = [Chain::start("ours", 1, Some(""))?, Chain::start("theirs", 1, None)?];
+    let mut chains = [
+        Chain::start("ours", 1, Some(""))?,
+        Chain::start("plain", 1, Some(PLAIN))?,
+        Chain::start("theirs", 1, None)?,
+    ];
     chains.iter_mut().try_for_each(Chain::wait)?;
     let look = |wait| {
         thread::sleep(wait);
@@ -59,10 +69,13 @@ fn transparent_clocks() -> Result<()> {
     };
     // By then every window of recent exchanges is full.
     let (before, after) = (look(LENGTH * 2 / 3)?, look(LENGTH)?);
-    for ((name, before), after) in ["ours", "ptp4l"].iter().zip(before).zip(after) {
+    for (((name, chain), before), after) in
+        ["signed", "plain", "ptp4l"].iter().zip(&chains).zip(before).zip(after)
+    {
+        let private = memory(&chain.nodes[1], "RssAnon:")?;
         let share = (after.1 - before.1).div_duration_f64(LENGTH) * 100.0;
         println!(
-            "two-port transparent clock, {name}: {share:.2} % of a core; {} kB resident, and {} kB a minute later",
+            "two-port transparent clock, {name}: {share:.2} % of a core; {} kB resident, and {} kB a minute later, of which {private} kB are no file's",
             before.0, after.0
         );
     }

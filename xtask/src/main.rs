@@ -96,8 +96,11 @@ enum Task {
     Identity(identity::Arguments),
     /// Measure our NTS server beside chronyd
     Nts,
-    /// Run the servo's scenarios with five seeds each, beside ptp4l's figures
-    Servo,
+    /// Run the servo's scenarios with five seeds each, beside a tuned PI servo and ptp4l's figures
+    Servo {
+        /// Only the cases that have this in their name
+        only: Option<String>,
+    },
     /// Build for a Pi, and run the core's tests and some scenarios under emulation
     Cross {
         #[arg(default_value = "arm64")]
@@ -162,7 +165,7 @@ fn main() -> Result<()> {
         Task::Gateway(task) => gateway::run(&task),
         Task::Identity(arguments) => identity::run(&arguments),
         Task::Nts => nts::run(),
-        Task::Servo => servo::run(),
+        Task::Servo { only } => servo::run(only.as_deref()),
         Task::Cross { architecture } => toolchain::cross(architecture),
         Task::Dist { architectures } => dist::run(&architectures),
         Task::Vm(arguments) => vm::run(&arguments),

@@ -107,7 +107,7 @@ fn exchanges(config: &Arc<ClientConfig>, port: u16, rate: u32) -> Result<(u32, V
     Ok((count, latencies?.concat()))
 }
 
-/// Returns its rates of requests and of key exchanges.
+/// Returns the requests that a whole core would answer in a second, and its rate of key exchanges.
 fn measure(name: &str, server: &Server) -> Result<[f64; 2]> {
     let ((nts, port), plain) = (server.exchange()?, [&[0x23][..], &[0; 46], &[1]].concat());
     let [(_, bare), (_, secured)] = [requests(&plain, port, 1)?, requests(&nts, port, 1)?];
@@ -130,10 +130,10 @@ fn measure(name: &str, server: &Server) -> Result<[f64; 2]> {
         }
         sustained = offered;
     }
-    Ok([rate, sustained.into()])
+    Ok([1.0 / cost.as_secs_f64(), sustained.into()])
 }
 
-/// Fails if either of our rates is below chronyd's.
+/// Fails unless a core answers half as many requests again as chronyd's, and as many key exchanges.
 pub(crate) fn run() -> Result<()> {
     use_release_build()?;
     lab::enter()?;
@@ -176,6 +176,8 @@ pub(crate) fn run() -> Result<()> {
             "  {name}: {used} samples, spread {spread} ns, 99th percentile {late} ns, median {median} ns"
         );
     }
-    ensure!(rates[0][0] >= rates[1][0] && rates[0][1] >= rates[1][1], "chronyd is faster");
+    let ratio = rates[0][0] / rates[1][0];
+    println!("NTS requests for each core, against chronyd: {ratio:.2}");
+    ensure!(ratio >= 1.5 && rates[0][1] >= rates[1][1], "that misses its target");
     Ok(())
 }

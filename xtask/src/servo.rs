@@ -1,14 +1,13 @@
-//! The servo on the model in which ptp4l's was measured, and on noise that it was not tuned for.
+//! The servo on the model in which ptp4l's was measured and on noise that it was not made for,
+//! beside a PI servo that is tuned to each run.
 
-use std::process::Command;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use anyhow::{Result, anyhow, ensure};
+use vouchtime_sim::{Rivalry, Scenario, Simulation};
 
-use crate::command::{output_of, root};
+use crate::command::root;
 use crate::compare::quantile;
-use crate::site::{program, use_release_build};
 
 /// ptp4l 4.4's rms error in clknetsim, in ns, with the best of its three servos.
 const PTP4L: [(&str, f64); 6] = [
@@ -19,65 +18,69 @@ const PTP4L: [(&str, f64); 6] = [
     ("16hops-10ns", 71.0),
     ("16hops-1us", 2674.0),
 ];
-/// Each changes `0hops-1us`, by a line after the one named.
-const OTHER_NOISE: [(&str, &str, &str); 5] = [
-    ("uniform jitter", "[links]", "jitter-shape = \"uniform\""),
-    ("Pareto jitter", "[links]", "jitter-shape = \"pareto\""),
-    ("spikes of 5 ms", "walk = \"1ppb\"", "spike = \"5ms\"\nspike-chance = 0.005"),
-    ("2 ppm swing", "walk = \"1ppb\"", "swing = \"2ppm\"\nswing-period = \"20min\""),
-    ("20 % loss", "[links]", "loss = 0.2"),
+const JITTER: &str = "jitter = \"1us\"";
+const WALK: &str = "walk = \"1ppb\"";
+/// Each changes `0hops-1us`, by more lines after the one named.
+const OTHER_NOISE: [(&str, &str, &str); 8] = [
+    ("uniform jitter", JITTER, "jitter-shape = \"uniform\""),
+    ("Gaussian jitter", JITTER, "jitter-shape = \"gaussian\""),
+    ("Pareto jitter", JITTER, "jitter-shape = \"pareto\""),
+    ("bursts", JITTER, "jitter-shape = \"bursts\""),
+    (
+        "change of route",
+        JITTER,
+        "[[fault]]\nat = \"3000s\"\nlink = [\"gm\", \"pmu1\"]\naction = \"reroute\"\nby = \"20us\"",
+    ),
+    ("spikes of 5 ms", WALK, "spike = \"5ms\"\nspike-chance = 0.005"),
+    ("2 ppm swing", WALK, "swing = \"2ppm\"\nswing-period = \"20min\""),
+    ("20 % loss", JITTER, "loss = 0.2"),
 ];
 
-/// Fails if a median is beyond its scenario's limit, or no better than ptp4l's.
-pub(crate) fn run() -> Result<()> {
-    use_release_build()?;
+/// Fails if ours is worse than either peer, or if signed time is over 10 % worse than plain.
+pub(crate) fn run(only: Option<&str>) -> Result<()> {
     let read = |name: &str| {
         fs::read_to_string(root().join(format!("configs/scenarios/servo-{name}.toml")))
     };
-    println!(
-        "rms true error in ns, median of five seeds\n{:16}{:>8}{:>8}{:>8}",
-        "", "signed", "plain", "ptp4l"
-    );
-    for (name, theirs) in PTP4L {
-        let text = read(name)?;
-        let [signed, plain] = both(&text)?;
-        println!("{name:16}{signed:>8}{plain:>8}{theirs:>8}");
-        let limit: vouchtime_auth::files::Length = text
-            .split("true-error-rms = \"")
-            .nth(1)
-            .and_then(|rest| rest.split('"').next()?.parse().ok())
-            .context("no limit")?;
-        ensure!(
-            i128::from(signed) <= limit.0.as_nanos() && (signed as f64) < theirs,
-            "that misses its target"
-        );
+    let mut cases: Vec<(&str, String, Option<f64>)> = Vec::new();
+    for (name, stock) in PTP4L {
+        cases.push((name, read(name)?, Some(stock)));
     }
-    for (name, after, line) in OTHER_NOISE {
-        let [signed, plain] =
-            both(&read("0hops-1us")?.replace(after, &format!("{after}\n{line}")))?;
-        println!("{name:16}{signed:>8}{plain:>8}");
+    for (name, after, more) in OTHER_NOISE {
+        cases.push((name, read("0hops-1us")?.replace(after, &format!("{after}\n{more}")), None));
     }
+    println!("rms true error in ns, median of five seeds");
+    println!("{:16}{:>8}{:>8}{:>10}{:>8}", "", "signed", "plain", "tuned PI", "ptp4l");
+    let mut missed = Vec::new();
+    for (name, text, stock) in cases.iter().filter(|own| own.0.contains(only.unwrap_or(""))) {
+        let [signed, plain, tuned] = medians(text)?;
+        let shown = stock.map_or(String::new(), |own| own.to_string());
+        println!("{name:16}{signed:>8.1}{plain:>8.1}{tuned:>10.1}{shown:>8}");
+        let is_met =
+            signed.max(plain) <= stock.unwrap_or(tuned).min(tuned) && signed <= plain * 1.1;
+        missed.extend((!is_met).then_some(*name));
+    }
+    ensure!(missed.is_empty(), "these miss their target: {}", missed.join(", "));
     Ok(())
 }
 
-fn both(text: &str) -> Result<[i64; 2]> {
-    Ok([median(text)?, median(&text.replace("\"ideal\"", "\"off\""))?])
-}
-
-fn median(text: &str) -> Result<i64> {
-    let file = tempfile::NamedTempFile::new()?;
+/// Signed, plain, and the tuned PI servo.
+fn medians(text: &str) -> Result<[f64; 3]> {
     // The guarantees are still checked.
-    fs::write(&file, text.split("[limits]").next().unwrap_or(text))?;
-    let rms = |seed: u32| -> Result<i64> {
-        let mut simulate: Command = program("vouchtime")?;
-        let lines = output_of(
-            simulate.args(["simulate", "--json", "--seed", &seed.to_string()]).arg(file.path()),
-        )?;
-        serde_json::from_str::<Value>(lines.lines().last().unwrap_or_default())?["true_error_rms_ns"].as_i64().context("no summary")
+    let text = text.split("[limits]").next().unwrap_or(text);
+    let parse = |text: &str| Scenario::parse("servo".as_ref(), text).map_err(anyhow::Error::msg);
+    let (signed, plain) = (parse(text)?, parse(&text.replace("\"ideal\"", "\"off\""))?);
+    let run = |seed: u64| {
+        let (outcome, rivals) =
+            (Simulation::new(&signed, seed).run(&mut ()), Rivalry::run(&plain, seed));
+        ensure!(outcome.failures.is_empty(), "seed {seed}: {}", outcome.failures.join("; "));
+        Ok([outcome.true_error_rms, rivals.ours, rivals.tuned]
+            .map(|own| (own.as_secs_f64() * 1e12) as i64))
     };
-    let errors: Result<Vec<i64>> = thread::scope(|scope| {
-        let runs: Vec<_> = (1..=5).map(|seed| scope.spawn(move || rms(seed))).collect();
-        runs.into_iter().map(|run| run.join().map_err(|_| anyhow!("a run panicked"))?).collect()
-    });
-    Ok(quantile(errors?, 0.5))
+    let runs: Vec<[i64; 3]> = thread::scope(|scope| {
+        let runs = Vec::from_iter((1..=5).map(|seed| scope.spawn(move || run(seed))));
+        runs.into_iter()
+            .map(|own| own.join().map_err(|_| anyhow!("a run panicked"))?)
+            .collect::<Result<_>>()
+    })?;
+    Ok([0, 1, 2].map(|column| quantile(runs.iter().map(|own| own[column]), 0.5) as f64 / 1e3))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vouchtime_auth::{
-    Blame, Blst, CheckedChain, Limits, MAX_HOPS, Reason, Rejection, Roster, Sealed, SignedSync,
+    Blame, CheckedChain, Limits, MAX_HOPS, Reason, Rejection, Roster, Sealed, SignedSync,
     VerifiedSession, Verifier, Witnessed,
 };
 use vouchtime_wire::record::{
@@ -16,8 +16,8 @@ use vouchtime_wire::record::{
     Witness,
 };
 use vouchtime_wire::{
-    Body, ClockIdentity, Correction, Instant, MacAddr, Master, Message, PortIdentity, Span,
-    Timestamp, Tlv,
+    Body, ClockIdentity, Correction, Instant, MacAddr, Master, Message, PortIdentity, Timestamp,
+    Tlv,
 };
 
 use super::recent::Recent;
@@ -25,8 +25,7 @@ use super::recent::Recent;
 /// How long a Follow_Up waits, and how far from it its Sync may be.
 const WAIT: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 4096;
-/// A copy this long after a Sync's first is a replay.
-const LIFETIME: Duration = Duration::from_secs(1);
+
 /// Different Syncs that are tried for one Follow_Up.
 const MAX_CANDIDATES: usize = 32;
 /// How often every VLAN id is tried, for a capture whose tags a switch has changed.
@@ -125,8 +124,7 @@ pub(super) struct Judge {
     senders: Recent<MacAddr, PortIdentity, 1024>,
     /// The grandmasters whose time has been seen signed in line.
     inline: Recent<ClockIdentity, (), 1024>,
-    /// The highest counter that each port has passed on in each session, and when.
-    counters: Recent<(SessionId, PortIdentity), (u64, Duration), 4096>,
+
     waiting: VecDeque<Captured>,
 }
 
@@ -147,7 +145,7 @@ impl Judge {
             statements: Recent::default(),
             senders: Recent::default(),
             inline: Recent::default(),
-            counters: Recent::default(),
+
             waiting: VecDeque::new(),
         }
     }
@@ -197,7 +195,8 @@ impl Judge {
         Ok(())
     }
 
-    /// The next Follow_Up whose wait is over at `now`, or with none, at the capture's end.
+    /// The next Follow_Up whose wait is over at `now`, or with none, at the capture's end. Its aggregate
+    /// is still to be checked.
     pub(super) fn next(&mut self, now: Option<Duration>) -> Option<(Captured, Verdict)> {
         let is_due = now.is_none_or(|now| {
             self.waiting.front().is_some_and(|first| now.abs_diff(first.time) > WAIT)
@@ -305,31 +304,12 @@ impl Judge {
 
     fn judge(&mut self, follow_up: &Captured) -> Verdict {
         let (message, grandmaster) = (&follow_up.message, follow_up.message.header.source.clock);
-        let checked = match (&self.roster, message.tlvs.iter().any(Tlv::is_record)) {
+        match (&self.roster, message.tlvs.iter().any(Tlv::is_record)) {
             (None, true) => Err(Gap::NoRoster.into()),
             (Some(_), true) => self.judge_inline(follow_up),
             (Some(roster), false) if roster.knows(grandmaster) => self.judge_bare(follow_up),
             _ => Err(Gap::Plain.into()),
-        }?;
-        let last = checked.chain.hops.last().map_or(message.header.source, |hop| hop.egress);
-        let (route, counter) = ((checked.chain.origin.session, last), checked.chain.origin.counter);
-        match self.counters.get(&route) {
-            Some(&(highest, when)) if counter <= highest => {
-                let behind = Span::from_log_secs(message.header.log_interval)
-                    .as_duration()
-                    .saturating_mul((highest - counter).try_into().unwrap_or(u32::MAX));
-                // Files that overlap, or were merged, go back in time too.
-                if follow_up
-                    .time
-                    .checked_sub(when)
-                    .is_some_and(|later| later.saturating_add(behind) >= LIFETIME)
-                {
-                    return Err(Reason::Replayed.into());
-                }
-            }
-            _ => self.counters.insert(route, (counter, follow_up.time)),
         }
-        Ok(checked)
     }
 
     fn judge_inline(&mut self, follow_up: &Captured) -> Verdict {
@@ -368,8 +348,7 @@ impl Judge {
         {
             return Err(Reason::UnvouchedLimit.into());
         }
-        let checked = verifier.chain(&sealed, &signed, origin_time(message)?.1, self.limits)?;
-        if checked.holds(&Blst) { Ok(checked) } else { Err(checked.bad_aggregate().into()) }
+        Ok(verifier.chain(&sealed, &signed, origin_time(message)?.1, self.limits)?)
     }
 
     /// A member's Follow_Up with no record: its statements went by the second network, or it has been stripped.

@@ -1,5 +1,6 @@
 //! `vouchtime audit`.
 
+mod closing;
 mod judge;
 mod layers;
 mod packet;
@@ -25,6 +26,7 @@ use vouchtime_daemon::{Refused, evidence_files};
 use vouchtime_service::history::History;
 use vouchtime_wire::{DecodeError, Message};
 
+use self::closing::{Case, Closing};
 use self::judge::{Captured, Failure, Judge};
 use self::packet::Packet;
 use self::summary::Summary;
@@ -64,6 +66,7 @@ pub(crate) struct Arguments {
 
 struct Audit {
     judge: Judge,
+    closing: Closing,
     tally: Tally,
     json: bool,
     /// From when on the node had each roster, by its host's clock.
@@ -91,6 +94,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<ExitCode> {
     let (mut audit, mut warnings) = (
         Audit {
             judge,
+            closing: Closing::new(!files.iter().all(|own| own.is_file()))?,
             tally: Tally::default(),
             json: arguments.json,
             rosters,
@@ -265,7 +269,10 @@ impl Audit {
 
     fn judge_due(&mut self, now: Option<Duration>) -> Result<()> {
         while let Some((follow_up, verdict)) = self.judge.next(now) {
-            self.tally.verdict(&follow_up, &verdict, self.judge.sync_of(&follow_up));
+            self.closing.add(Case { sync: self.judge.sync_of(&follow_up), follow_up, verdict });
+        }
+        for Case { follow_up, verdict, sync } in self.closing.close(now) {
+            self.tally.verdict(&follow_up, &verdict, sync);
             if let Err(Failure::Rejected(reason, blame)) = verdict {
                 self.found("Follow_Up", reason, blame, follow_up.packet)?;
             }

@@ -54,6 +54,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     console::warn(warnings);
     let Some(output) = &arguments.output else { return Ok(write!(console::Out, "{ours}")?) };
     let shown = printable(&output.to_string_lossy());
+    anyhow::ensure!(!output.exists(), "{shown} exists already: remove it, or give -o another name");
     vouchtime_files::create(output, 0o644, &ours)
         .with_context(|| format!("cannot make {shown}"))?;
     Ok(writeln!(

@@ -32,7 +32,7 @@ const OPTIONS: [(Fate, &str); 26] = [
         servo_num_offset_values=10 servo_offset_threshold=0 step_window=0 write_phase_mode=0 freq_est_interval=1* \
         delay_filter=moving_median* delay_filter_length=10* tsproc_mode=filter* initial_delay=0 delay_request_variability=1*"),
     (Tuning("once locked, we step only a clock that is wrong by more than security.max-error"), "step_threshold=0"),
-    (Tuning("our timeouts are fixed, at three intervals for Announces"), "announceReceiptTimeout=3* syncReceiptTimeout=0* \
+    (Tuning("our timeouts are fixed: three intervals for an Announce, and half a second for a timestamp"), "announceReceiptTimeout=3* syncReceiptTimeout=0* \
         delay_response_timeout=0* allowedLostResponses=3* fault_reset_interval=4* fault_badpeernet_interval=16* \
         tx_timestamp_timeout=10 min_neighbor_prop_delay=-20000000*"),
     (Tuning("we log to standard error, or with --json to standard output, and send alarms to syslog"),
@@ -87,6 +87,18 @@ pub(super) fn known(option: &str) -> Option<Known> {
             is_for_ports: rest.ends_with('*'),
         })
     })
+}
+
+/// The option that is spelled almost like this.
+pub(super) fn nearest(option: &str) -> Option<&'static str> {
+    let names = OPTIONS
+        .iter()
+        .flat_map(|own| own.1.split_whitespace())
+        .filter_map(|own| own.split('=').next());
+    let distance = |name: &&str| strsim::osa_distance(&name.to_lowercase(), &option.to_lowercase());
+    names
+        .filter(|name| name.len().abs_diff(option.len()) <= 2 && distance(name) <= 2)
+        .min_by_key(distance)
 }
 
 /// A whole number as C reads one: `0x` begins a hexadecimal one, and `0` an octal one.

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Result, ensure};
 use vouchtime_files::printable;
 
-use super::options::{Fate, are_alike, integer, known};
+use super::options::{Fate, are_alike, integer, known, nearest};
 use super::source::{Entry, Section, Source};
 
 /// So many errors are shown.
@@ -22,7 +22,8 @@ pub(super) struct Reading<'a> {
     /// The options that have been asked for.
     used: BTreeSet<&'static str>,
     pub(super) comments: Vec<String>,
-    errors: Vec<String>,
+    /// Each with its line.
+    errors: Vec<(Option<usize>, String)>,
 }
 
 impl<'a> Reading<'a> {
@@ -54,7 +55,12 @@ impl<'a> Reading<'a> {
         {
             let place =
                 [port, 0].into_iter().find(|&own| self.source.ports[own].1.contains_key(option));
-            self.refuse(place, option, "the ports differ in it, and here they all have one");
+            let [one, other] = [0, port].map(|own| &self.source.ports[own].0);
+            self.refuse(
+                place,
+                option,
+                &format!("the ports {one} and {other} differ in it, and here they all have one"),
+            );
         }
         Some(0)
     }
@@ -104,7 +110,8 @@ impl<'a> Reading<'a> {
         let value = entry
             .filter(|_| known(option).is_some())
             .map_or(String::new(), |own| format!(" {}", own.value));
-        let error = printable(&format!("{place}{option}{value}: {why}"));
+        let error =
+            (entry.and_then(|own| own.line), printable(&format!("{place}{option}{value}: {why}")));
         if self.errors.len() <= MAX_ERRORS && !self.errors.contains(&error) {
             self.errors.push(error);
         }
@@ -122,10 +129,11 @@ impl<'a> Reading<'a> {
         }
         let more = if self.errors.len() > MAX_ERRORS { "\n  and more" } else { "" };
         self.errors.truncate(MAX_ERRORS);
+        self.errors.sort_by_key(|own| own.0);
         ensure!(
             self.errors.is_empty(),
-            "these have no counterpart, and --without NAME leaves one out:\n  {}{more}",
-            self.errors.join("\n  ")
+            "mend these, or where we lack a feature that you can do without, add --without NAME:\n  {}{more}",
+            Vec::from_iter(self.errors.iter().map(|own| &*own.1)).join("\n  ")
         );
         Ok(self.comments)
     }
@@ -141,7 +149,15 @@ impl<'a> Reading<'a> {
             let Some(known) = known(option).filter(|_| !self.is_left_out(option)) else {
                 match self.is_left_out(option) {
                     true => self.comments.push(format!("{given} is LEFT OUT, as was asked.")),
-                    false => self.refuse_entry(option, Some(entry), "ptp4l 4.4 has no such option"),
+                    false => {
+                        let hint = nearest(option)
+                            .map_or(String::new(), |own| format!(", but it has {own}"));
+                        self.refuse_entry(
+                            option,
+                            Some(entry),
+                            &format!("ptp4l 4.4 has no such option{hint}"),
+                        )
+                    }
                 }
                 continue;
             };

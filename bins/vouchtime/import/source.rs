@@ -21,6 +21,8 @@ pub(super) type Section = BTreeMap<String, Entry>;
 pub(super) struct MasterTable {
     pub(super) options: Section,
     pub(super) addresses: Vec<String>,
+    /// That of each address.
+    pub(super) transports: Vec<String>,
 }
 
 #[derive(Default)]
@@ -93,11 +95,14 @@ impl Source {
         let (option, value) = (renamed(option), value.trim());
         let place =
             place.context("it comes before any section, so this is no configuration of ptp4l")?;
+        let is_name = option.bytes().all(|own| own.is_ascii_alphanumeric() || b"_.".contains(&own));
+        ensure!(is_name && !value.is_empty(), "expected an option's name, a space and its value");
         let section = match (place, self.tables.last_mut()) {
             (Place::Table, Some(table))
                 if ["udpv4", "udpv6", "l2"].contains(&&*option.to_ascii_lowercase()) =>
             {
                 table.addresses.push(value.into());
+                table.transports.push(option.into());
                 return Ok(place);
             }
             (Place::Table, Some(table)) => &mut table.options,

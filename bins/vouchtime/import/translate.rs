@@ -342,12 +342,20 @@ impl Translation<'_> {
             port.extend((own != 128).then(|| ("local-priority".into(), own.into())));
         }
         let id = self.from.number(scope, "unicast_master_table", 0..=i32::MAX.into());
-        let tables = self.source.tables.iter();
+        let (tables, transport) =
+            (self.source.tables.iter(), self.from.text(scope, "network_transport"));
         match tables
             .rev()
             .find(|own| own.options.get("table_id").and_then(|own| integer(&own.value)) == Some(id))
         {
             _ if id == 0 => {}
+            Some(table) if table.transports.iter().any(|own| !are_alike(own, transport)) => {
+                self.from.refuse(
+                    scope,
+                    "unicast_master_table",
+                    "it has a master of another network_transport than the port",
+                )
+            }
             Some(table) if !table.addresses.is_empty() => {
                 drop(port.insert("masters".into(), table.addresses.clone().into()))
             }
@@ -397,7 +405,10 @@ impl Translation<'_> {
             match self.from.text(None, "first_step_threshold").parse::<f64>() {
                 Ok(0.00002) => {}
                 // To ptp4l it means never.
-                Ok(0.0) => self.set("clock", "step-threshold", "365d"),
+                Ok(0.0) => {
+                    self.from.comments.push("first_step_threshold 0 means never to step. A clock that is seconds off is then unsynchronised for hours: remove clock.step-threshold to have it stepped.".into());
+                    self.set("clock", "step-threshold", "365d")
+                }
                 Ok(secs @ 1e-9..=31e6) => {
                     self.set("clock", "step-threshold", format!("{:.0}ns", secs * 1e9))
                 }
@@ -425,6 +436,10 @@ impl Translation<'_> {
         self.from
             .comments
             .push(format!("There is one socket for `pmc -u -s`, which only reads: {place}."));
+        if chosen.is_none() {
+            let usual = if sockets[0].is_empty() { USUAL_SOCKETS[0] } else { sockets[0] };
+            self.from.comments.push(format!("uds_address {usual} has no key, since the packaged daemon may not write there. For scripts that name no socket, set management.socket to it and run as root."));
+        }
         chosen.into_iter().for_each(|own| self.set("management", "socket", own));
     }
 }

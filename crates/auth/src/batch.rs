@@ -22,6 +22,8 @@ use crate::{Blst, CheckedChain, Claim};
 
 /// A thread is worth starting for so many pairings.
 const PAIRINGS_A_THREAD: usize = 3;
+/// And for so many chains of Ed25519.
+const ED25519_A_THREAD: usize = 8;
 /// A batch this small that has failed is checked chain by chain, and not split again.
 const FEW: usize = 4;
 
@@ -74,11 +76,16 @@ impl Batcher {
         let aggregated: Vec<(&[Claim], &Aggregate)> =
             aggregated.map(|chain| (&chain.claims[..], &chain.chain.aggregate)).collect();
         let mut verdicts = self.verify_aggregates(&aggregated).into_iter();
-        let verdict = |chain: &&CheckedChain| match chain.evidence {
-            Evidence::Aggregate => verdicts.next() == Some(true),
-            _ => chain.holds(&Blst),
+        let own = |chain: &&CheckedChain| {
+            (!matches!(chain.evidence, Evidence::Aggregate)).then(|| chain.holds(&Blst))
         };
-        chains.iter().map(verdict).collect()
+        let threads = ((chains.len() - aggregated.len()) / ED25519_A_THREAD).clamp(1, self.threads);
+        let others = in_parallel(chains, threads, |part| Vec::from_iter(part.iter().map(own)));
+        others
+            .into_iter()
+            .flatten()
+            .map(|own| own.or_else(|| verdicts.next()) == Some(true))
+            .collect()
     }
 
     /// Whether each aggregate is the sum of exactly its claims' signatures.

@@ -126,8 +126,7 @@ impl Node {
 
     /// A signed slave's time, for the grandmaster of another site that runs on the same oscillator.
     pub fn handover(&mut self, now: Reading) -> Option<Handover> {
-        let Instance { env, parts, .. } = self.main.at(now);
-        parts.follower.handover(env)
+        self.main.at(now).handover()
     }
 
     /// Takes that, as a grandmaster with [`TimeSource::Boundary`](crate::TimeSource::Boundary). Call it several times a second, and

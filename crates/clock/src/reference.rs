@@ -147,9 +147,15 @@ pub struct Handover {
     pub(crate) truth: Arc<dyn Truth>,
     /// The seams that the oscillator has had since.
     pub(crate) seam: Option<Seam>,
+    pub(crate) is_locked: bool,
 }
 
 impl Handover {
+    /// False if the slave is in holdover.
+    pub fn is_locked(&self) -> bool {
+        self.is_locked
+    }
+
     pub(crate) fn cross(&mut self, seam: Seam) {
         let earlier = self.seam.unwrap_or(Seam { doubt: Span::ZERO, rate_doubt: 0.0, ..seam });
         let (doubt, rate_doubt) =

@@ -71,7 +71,7 @@ vouchtime_service::conditions! {
         LinkOneWay => "link-one-way": "Mend the fibre, pair or filter from this port to that neighbour.",
         NoSync => "no-sync": UPSTREAM,
         MasterSilent => "master-silent":
-            "Check that address, the route to it, and any firewall for UDP ports 319 and 320. A plain master must grant unicast, and a signed one must have a UDP port and be of this site.",
+            "Check that address, the route to it, any firewall for UDP ports 319 and 320, and that both ends have one ptp.domain. A plain master must grant unicast, and a signed one must have a UDP port and be of this site.",
         RedundancyLost => "redundancy-lost": "Mend that port's network now: one more fault stops the time.",
         Mtu => "mtu": "Raise the MTU at both ends of the link. 1500 is enough for every message.",
         CannotSend => "cannot-send": "Look for a filter or a full queue on that interface, and for another MTU at the far end.",

@@ -14,7 +14,7 @@ use vouchtime_linux::process::yield_to_others;
 use vouchtime_service::host::system_rng;
 
 /// A larger batch gains little, and holds its first chain up.
-const MAX_BATCH: usize = 16;
+const MAX_BATCH: usize = 32;
 /// The most cores that one chain is worth.
 const MAX_THREADS: NonZero<usize> = NonZero::new(4).expect("it is not zero");
 /// Nothing waits for the watchdog, so it waits for a batch.

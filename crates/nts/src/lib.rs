@@ -54,6 +54,8 @@ mod limit;
 
 mod client;
 
+mod departures;
+
 mod server;
 
 pub mod broadcast;
@@ -62,6 +64,7 @@ pub use authenticator::SessionKeys;
 pub use certificate::{Certified, Issuer, further_hosts, is_of_a_site, renews, revoked_holder};
 pub use client::{Backoff, Kiss, Proof, ReplyError, Session};
 pub use cookie::CookieKeys;
+pub use departures::Departures;
 pub use limit::Limiter;
 pub use packet::{MAX_PACKET_LEN, NTP_PORT, Standing};
 pub use renewals::{Renewal, Renewals};

@@ -1,12 +1,12 @@
-//! Answers NTP requests. It keeps nothing of any client.
+//! Answers NTP requests. In the basic mode it keeps nothing of any client.
 
 use rand::{CryptoRng, RngExt};
 use vouchtime_wire::{Instant, Wall};
 
-use crate::CookieKeys;
 use crate::authenticator::{self, BARE_LEN, NONCE_LEN, Split};
 use crate::cookie::{COOKIE_LEN, COOKIES};
 use crate::packet::*;
+use crate::{CookieKeys, Departures};
 
 /// What becomes of a request.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,7 +38,20 @@ impl Server<'_> {
         now: &dyn Fn() -> Instant<Wall>,
         rng: &mut dyn CryptoRng,
     ) -> Answer {
-        self.try_to_answer(request, received, now, rng).unwrap_or(Answer::Nothing)
+        self.answer_interleaved(request, received, now, rng, &mut Departures::default())
+    }
+
+    /// The same, but a client that asks for it is told when its last reply really left.
+    pub fn answer_interleaved(
+        &self,
+        request: &[u8],
+        received: Instant<Wall>,
+        now: &dyn Fn() -> Instant<Wall>,
+        rng: &mut dyn CryptoRng,
+        departures: &mut Departures,
+    ) -> Answer {
+        departures.begin();
+        self.try_to_answer(request, received, now, rng, departures).unwrap_or(Answer::Nothing)
     }
 
     fn try_to_answer(
@@ -47,17 +60,33 @@ impl Server<'_> {
         received: Instant<Wall>,
         now: &dyn Fn() -> Instant<Wall>,
         rng: &mut dyn CryptoRng,
+        departures: &mut Departures,
     ) -> Option<Answer> {
         let asked = Header::decode(request)
             .filter(|asked| asked.mode == CLIENT && (3..=VERSION).contains(&asked.version))?;
-        let header = |standing| Header {
+        let header = |standing: Option<&Standing>| Header {
             version: asked.version,
             origin: asked.transmit,
             ..Header::of(standing, SERVER, asked.poll)
         };
-        let timed = |reply: &mut [u8]| {
-            let (receive, transmit) = (Timestamp::of(received), Timestamp::of(now()));
-            let timed = Header { receive, transmit, ..header(self.standing) };
+        let mut timed = |reply: &mut [u8]| {
+            let receive = departures.distinct(received);
+            let earlier =
+                self.standing.and_then(|own| departures.exchange(&asked, receive, own.error));
+            let timed = match self.standing.zip(earlier) {
+                Some((standing, earlier)) => {
+                    // The root dispersion has to cover the timestamps of both replies.
+                    let standing =
+                        Standing { error: standing.error.max(earlier.error), ..*standing };
+                    Header {
+                        origin: asked.receive,
+                        receive,
+                        transmit: earlier.left,
+                        ..header(Some(&standing))
+                    }
+                }
+                None => Header { receive, transmit: Timestamp::of(now()), ..header(self.standing) },
+            };
             reply[..HEADER_LEN].copy_from_slice(&timed.encode());
         };
         let (Split { covered, sealed }, mut reply) =
@@ -66,8 +95,8 @@ impl Server<'_> {
         if sealed.is_none() && bodies(&covered, COOKIE).next().is_none() {
             // RFC 8915, section 5.3: the identifier is echoed with or without NTS.
             bodies(&covered, UNIQUE_ID).for_each(|id| push_field(&mut reply, UNIQUE_ID, &[id]));
-            timed(&mut reply);
-            return self.serves_plain.then_some(Answer::Time(reply));
+            self.serves_plain.then(|| timed(&mut reply))?;
+            return Some(Answer::Time(reply));
         }
 
         let only = |kind| {

@@ -366,3 +366,40 @@ proptest! {
         pair.answer(&request, true);
     }
 }
+
+#[test]
+fn an_interleaved_request_is_told_once_when_the_last_reply_left_and_how_wrong_that_could_be() {
+    let (mut pair, mut departures) = (Pair::new(1), Departures::default());
+    // Returns the reply's root dispersion, origin, receive and transmit timestamps.
+    let mut ask = |secs: i64, error: i64, times: [u64; 3]| {
+        let request = [&[0x23][..], &[0; 23], times.map(u64::to_be_bytes).as_flattened()].concat();
+        let standing = pair.standing.map(|own| Standing { error: Span::secs(error), ..own });
+        let server = Server {
+            cookie_keys: &pair.cookie_keys,
+            standing: standing.as_ref(),
+            serves_plain: true,
+        };
+        let now = date(NOW + secs);
+        let answer = server.answer_interleaved(
+            &request,
+            now,
+            &|| now + Span::millis(250),
+            &mut pair.rng,
+            &mut departures,
+        );
+        let Answer::Time(reply) = answer else { panic!() };
+        assert_eq!(departures.is_wanted(), times[0] != 0 && times[1] != times[2]);
+        departures.left(now + Span::millis(500));
+        let time = |at: usize| u64::from_be_bytes(reply[at..at + 8].try_into().unwrap());
+        (reply[9], time(24), time(32), time(40))
+    };
+    let (_, _, first, _) = ask(0, 1, [0, 0, 11]);
+    let (_, origin, second, transmit) = ask(1, 5, [first, 21, 22]);
+    assert_eq!((origin, transmit), (22, second + (1 << 30)));
+    let (error, origin, third, transmit) = ask(2, 1, [second, 31, 32]);
+    assert_eq!((error, origin, third, transmit), (5, 31, second + (1 << 32), second + (1 << 31)));
+    // A copy gets the basic mode, and a receive timestamp of its own.
+    let (error, origin, copy, _) = ask(2, 1, [second, 31, 32]);
+    assert_eq!((error, origin, copy), (1, 32, third + 1));
+    assert_eq!(ask(3, 1, [third, 41, 41]).3, third + (1 << 32) + (1 << 30));
+}

@@ -48,6 +48,8 @@ mod meter;
 
 mod crowd;
 
+mod rival;
+
 #[doc(hidden)]
 pub mod gateway;
 
@@ -56,5 +58,7 @@ pub use crowd::Crowd;
 #[doc(hidden)]
 pub use meter::Meter;
 pub use outcome::{Alarm, Outcome, Point};
+#[doc(hidden)]
+pub use rival::Rivalry;
 pub use scenario::{START, Scenario, Signatures};
 pub use simulation::{Observer, Simulation, Step};

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
-use rand_distr::Exp1;
+use rand_distr::{Exp1, StandardNormal};
 use vouchtime_wire::{Body, Destination, Message, Packet, Span};
 
 use crate::attack::Direction;
@@ -10,6 +10,8 @@ use crate::scenario::{ClockModel, JitterShape, LinkModel, Passes};
 
 /// The competing traffic is in frames of this many bytes on the wire.
 const LOAD_FRAME: usize = 1538;
+/// A burst of jitter lasts so long on average.
+const BURST: Span = Span::secs(10);
 const SHORTEST_FRAME: usize = 64;
 /// The most that a reordered frame is held back by.
 const REORDERING: Span = Span::millis(2);
@@ -34,6 +36,10 @@ pub(crate) struct Wire {
     last_arrival: Span,
     /// The sum and number of the jitters drawn.
     pub(crate) jitter: (Span, u32),
+    /// Whether there is a burst, and until when that stays so.
+    burst: (bool, Span),
+    /// What changes of route have added to the delay.
+    pub(crate) detour: Span,
 }
 
 impl Wire {
@@ -44,6 +50,8 @@ impl Wire {
             last_departure: Span::ZERO,
             last_arrival: Span::ZERO,
             jitter: (Span::ZERO, 0),
+            burst: (true, Span::ZERO),
+            detour: Span::ZERO,
         }
     }
 
@@ -68,9 +76,20 @@ impl Wire {
             JitterShape::Exponential => exponential(mean, rng),
             JitterShape::Uniform => mean.times(rng.random_range(0.0..2.0)),
             JitterShape::Pareto => mean.times((1.0 - rng.random::<f64>()).powf(-0.5) - 1.0),
+            JitterShape::Gaussian => {
+                mean.times((1.0 + rng.sample::<f64, _>(StandardNormal) / 4.0).max(0.0))
+            }
+            JitterShape::Bursts => {
+                while self.burst.1 <= sent {
+                    let (was_on, end) = self.burst;
+                    self.burst =
+                        (!was_on, end + exponential(BURST * if was_on { 9 } else { 1 }, rng));
+                }
+                exponential(mean.times(if self.burst.0 { 5.5 } else { 0.5 }), rng)
+            }
         };
         self.jitter = (self.jitter.0 + jitter, self.jitter.1.saturating_add(1));
-        let mut arrival = sent + self.model.delay().0 + jitter;
+        let mut arrival = sent + self.model.delay().0 + self.detour + jitter;
         if self.direction == Direction::Down {
             arrival += self.model.asymmetry().0;
         }

@@ -1,5 +1,7 @@
 //! The TLVs of Management messages, and the data sets that they carry.
 
+use std::net::IpAddr;
+
 use crate::codec::{Codec, layout, write_text};
 use crate::{ClockIdentity, ClockQuality, Correction, MacAddr, PortIdentity, Tlv};
 
@@ -68,16 +70,26 @@ pub struct Description<'a> {
 impl Description<'_> {
     /// Its bytes.
     pub fn encode(&self) -> Vec<u8> {
-        const IEEE_802_3: u16 = 3;
+        self.encode_with(None)
+    }
+
+    /// The same, for a port that has this address if it speaks UDP.
+    pub fn encode_with(&self, address: Option<IpAddr>) -> Vec<u8> {
+        // IEEE 1588's networkProtocol.
+        let (protocol, address): (u16, Vec<u8>) = match address {
+            Some(IpAddr::V4(own)) => (1, own.octets().into()),
+            Some(IpAddr::V6(own)) => (2, own.octets().into()),
+            None => (3, self.mac.octets().into()),
+        };
         let mut out = Vec::new();
         self.clock_type.write(&mut out);
         // The final space keeps the addresses aligned, which some readers count on.
         write_text("IEEE 802.3 ", &mut out);
         6u16.write(&mut out);
         self.mac.octets().write(&mut out);
-        IEEE_802_3.write(&mut out);
-        6u16.write(&mut out);
-        self.mac.octets().write(&mut out);
+        protocol.write(&mut out);
+        (address.len() as u16).write(&mut out);
+        out.extend(address);
         [0u8; 4].write(&mut out); // no OUI, and a reserved byte
         [self.product, self.revision, self.user].iter().for_each(|text| write_text(text, &mut out));
         self.profile.write(&mut out);

@@ -49,8 +49,9 @@ pub(super) fn chronyd_takes_our_time() -> Result<String> {
     slave.line_with(r#""state":"locked""#)?;
     let ca = site.path("nts-ca.pem");
     let lines = format!(
-        "server localhost nts minpoll -2 maxpoll -2\nntstrustedcerts {}\nport 0",
-        ca.display()
+        "server localhost nts xleave minpoll -2 maxpoll -2\nntstrustedcerts {}\nport 0\nlog rawmeasurements\nlogdir {}",
+        ca.display(),
+        site.path("").display()
     );
     let mut chronyd = chronyd(&site, &lines)?;
     chronyd.next("a selected source", |line| line.contains("Selected source").then_some(()))?;
@@ -58,7 +59,17 @@ pub(super) fn chronyd_takes_our_time() -> Result<String> {
     let fields: Vec<&str> = tracking.split(',').collect();
     let error = (fields.get(4).context("no offset")?.parse::<f64>()? * 1e9) as i64 - AHEAD_NS;
     ensure!(fields[2] == "3" && error.abs() < MAX_ERROR_NS, "chronyd has {tracking}");
-    Ok(format!("at stratum 3, with an error of {error} ns"))
+    // chronyd marks an interleaved measurement of NTPv4 as 4I, and notes each test that it has passed.
+    for _ in 0..100 {
+        let log = fs::read_to_string(site.path("measurements.log"))?;
+        if log.lines().filter(|own| own.contains(" 111 111 1111 ") && own.contains(" 4I ")).count()
+            >= 8
+        {
+            return Ok(format!("at stratum 3 in interleaved mode, with an error of {error} ns"));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+    anyhow::bail!("chronyd has not gone over to interleaved mode")
 }
 
 pub(super) fn we_take_chronyds_time() -> Result<String> {

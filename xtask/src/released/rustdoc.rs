@@ -2,6 +2,7 @@
 //!
 //! Of an item that is re-exported from another crate, the JSON has only a reference, and
 //! cargo-semver-checks would report it as removed. Copied in, it is compared in full like any other.
+//! So is a struct that has become an alias of a generic one there.
 
 use std::collections::HashMap;
 use std::fs;
@@ -31,7 +32,33 @@ pub(super) fn with_moved_items(folder: &Path, name: &str) -> Result<Value> {
         joined.push(source);
     }
     disown_macros(&mut library, name);
+    resolve_aliases(&mut library);
     Ok(library)
+}
+
+/// Puts its struct in the place of each alias that leaves no parameter open.
+fn resolve_aliases(library: &mut Value) {
+    let aliases =
+        entries(&library["index"]).filter_map(|(id, item)| Some((id.clone(), aliased(item)?)));
+    for (id, target) in Vec::from_iter(aliases) {
+        let Some(mut inner) =
+            library["index"].get(target.to_string()).map(|own| own["inner"].clone())
+        else {
+            continue;
+        };
+        if let Some(own) = inner.get_mut("struct").filter(|_| target >= IDS_PER_CRATE) {
+            own["generics"]["params"] = Value::Array(Vec::new());
+            library["index"][&id]["inner"] = inner;
+            library["paths"][&id]["kind"] = "struct".into();
+        }
+    }
+}
+
+fn aliased(item: &Value) -> Option<u64> {
+    let alias = &item["inner"]["type_alias"];
+    let is_closed =
+        item["visibility"] == "public" && alias["generics"]["params"].as_array()?.is_empty();
+    alias["type"]["resolved_path"]["id"].as_u64().filter(|_| is_closed)
 }
 
 fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -42,10 +69,10 @@ fn entries_mut(map: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     map.as_object_mut().into_iter().flatten()
 }
 
-/// The id of what each `pub use` names.
+/// The id of what each `pub use` or alias names.
 fn reexports(library: &Value) -> impl Iterator<Item = u64> {
     let public = entries(&library["index"]).filter(|(_, item)| item["visibility"] == "public");
-    public.filter_map(|(_, item)| item["inner"]["use"]["id"].as_u64())
+    public.filter_map(|(_, item)| item["inner"]["use"]["id"].as_u64().or_else(|| aliased(item)))
 }
 
 /// Adds the items of `source` as the library's own, with `offset` added to their ids. They are in

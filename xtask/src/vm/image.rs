@@ -10,7 +10,9 @@ use anyhow::{Context, Result, ensure};
 use super::packages::Tree;
 use crate::command::{output_of, root};
 
-const OURS: [&str; 6] = ["vouchtime", "vouchtime-boundary-clock",
+const OURS: [&str; 6] = [
+    "vouchtime",
+    "vouchtime-boundary-clock",
     "vouchtime-gateway",
     "vouchtime-grandmaster",
     "vouchtime-transparent-clock",

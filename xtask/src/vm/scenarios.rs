@@ -111,14 +111,19 @@ fn ordinary(nic: Nic) -> Vec<Scenario> {
 
 /// Boundary clocks, and the exchange that crosses routers.
 fn onward(nic: Nic) -> Vec<Scenario> {
-let new = |name, about, script: &str| Scenario::new(name, about, nic, script).without_system();
-let sites = "site --grandmaster gm --boundary-clock tc
+    let new = |name, about, script: &str| Scenario::new(name, about, nic, script).without_system();
+    let sites = "site --grandmaster gm --boundary-clock tc
         vouchtime site init /tmp/next --upstream /tmp/site/tc --slave slave > /log/next; ln -s /tmp/next/slave /tmp/site/slave
         node gm p0; node tc p1 p2; node slave p3; begin; gm -i p0; phc_boundary -i p1 -i p2; phc_slave -i p3";
-let signed = |name, about| {
-new(name, about, sites).agree("p3", "system", 2 * nic.carrying_error()).check(Bounds { node: "slave", clock: "p3", port: "p3", served: "p2" })
-};
-vec![
+    let signed = |name, about| {
+        new(name, about, sites).agree("p3", "system", 2 * nic.carrying_error()).check(Bounds {
+            node: "slave",
+            clock: "p3",
+            port: "p3",
+            served: "p2",
+        })
+    };
+    vec![
 signed("boundary", "a signed boundary clock with two PHCs").steady([60.0..=80.0]),
 signed("boundary-upset", "the same, whose upstream cable is pulled, and whose PHCs phc_ctl steps")
 .upset_by(&["act cable 0 0; sleep 8; act cable 0 1".into(), "act on tc phc_ctl -q p1 -- adj 5".into(), "act on tc phc_ctl -q p2 -- adj -0.0005".into()])

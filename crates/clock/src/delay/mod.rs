@@ -13,7 +13,7 @@ mod routes;
 pub(crate) use self::end_to_end::EndToEnd;
 pub(crate) use self::exchange::possible;
 pub(crate) use self::link::{Asking, Link};
-pub(crate) use self::neighbour::{DISTRUST, Neighbour, judge_flight};
+pub(crate) use self::neighbour::{DISTRUST, Flight, Neighbour, judge_flight};
 pub(crate) use self::request::Request;
 pub(crate) use self::responder::{pdelay_follow_up, pdelay_resp};
 pub(crate) use self::routes::Upstream;

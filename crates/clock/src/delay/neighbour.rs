@@ -13,6 +13,19 @@ pub(crate) const DISTRUST: Span = Span::secs(60);
 /// stores and forwards takes longer over those.
 const LONGEST_DISTANT_FRAME: f64 = 192.0;
 
+/// A Sync that is no more than so many times the link's jitter from the mean has not been held.
+const USUAL_JITTERS: u32 = 8;
+
+/// One Sync's time on a link.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flight {
+    /// What is proved of it.
+    pub(crate) delay: Estimate,
+    /// What the servo adds to that, to get back the link's own jitter. Proof cuts off the earliest
+    /// Syncs, and a filter learns most from those.
+    pub(crate) jitter: Span,
+}
+
 pub(crate) struct Neighbour {
     pub(crate) port: PortIdentity,
     pub(crate) epoch: u64,
@@ -160,7 +173,7 @@ impl Neighbour {
         env: &Env,
         (seal, received): (&Seal, Reading),
         switches: (Span, Option<Span>),
-    ) -> Checked<Estimate> {
+    ) -> Checked<Flight> {
         let (arrived, mean) = self.mapping(env, received.local)?;
         let sent: Instant<Peer> = seal.sync_sent.instant().ok_or(Reason::Malformed)?;
         let limit = env.settings.max_link_delay;
@@ -179,7 +192,9 @@ impl Neighbour {
         let applied = judge_flight(flight, stamps, aim, limit)
             .map_err(|reason| self.blame_link(env, reason))?;
         self.centring.learn(flight, applied.value - self.asymmetry, self.delay.jitter());
-        Ok(applied)
+        let usual = flight.widen(stamps + self.delay.jitter() * USUAL_JITTERS);
+        let plain = if self.is_distant { applied.value } else { usual.nearest(mean + switches.0) };
+        Ok(Flight { delay: applied, jitter: plain - applied.value })
     }
 
     /// What its clock read when ours read `at`, and the mean delay of the way to us.

@@ -45,14 +45,14 @@ impl Syntony {
         is_other
     }
 
-    /// `bound` is absent for time that is not verified.
+    /// `bound` is absent for time that is not verified. The filter alone gets `jitter` added.
     pub(crate) fn observe(
         &mut self,
         at: Instant<Local>,
-        master: Instant<Master>,
+        (master, jitter): (Instant<Master>, Span),
         bound: Option<Span>,
     ) {
-        let offset = master.since_epoch() - at.since_epoch();
+        let offset = master.since_epoch() + jitter - at.since_epoch();
         match &mut self.filter {
             Some(filter) => filter.update(at, offset),
             None => self.filter = Some(Filter::new(at, offset)),
@@ -60,6 +60,9 @@ impl Syntony {
         if let Some(bound) = bound {
             // Only an insider or a clock out of tolerance contradicts it, and the probes judge those.
             self.bracket.observe_reading(at, Interval::point(master).widen(bound));
+            // Whoever holds Syncs must gain nothing by passing that off as jitter.
+            let limits = self.limits(at).filter(|_| jitter != Span::ZERO);
+            limits.into_iter().for_each(|limits| self.confine(at, limits));
         }
     }
 

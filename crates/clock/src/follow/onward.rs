@@ -62,7 +62,12 @@ impl Follower {
             successor: successor.cloned(),
             quorum,
         };
-        Some(Handover { reference, truth: Arc::new(truth), seam: None })
+        Some(Handover {
+            reference,
+            truth: Arc::new(truth),
+            seam: None,
+            is_locked: self.state == State::Locked,
+        })
     }
 
     /// The time that it last locked to, for its plain ports: if that is verified, and still within

@@ -24,6 +24,8 @@ pub(super) struct Sample {
     proven: Option<Probed>,
     /// What its chain proves, if every link was signed.
     evidence: Option<Evidence>,
+    /// What the filter is to add to its time.
+    jitter: Span,
 }
 
 impl Sample {
@@ -76,7 +78,11 @@ impl Sample {
         let sample =
             Self::new((arrival.port, received, arrival.interval()), announced, master, link.value);
         let evidence = Evidence::of(env, vouched, received);
-        Ok(Self { evidence, ..sample.vouched(name.clone(), voucher, proven) })
+        Ok(Self {
+            evidence,
+            jitter: vouched.jitter(),
+            ..sample.vouched(name.clone(), voucher, proven)
+        })
     }
 
     /// The flight check of a broadcast, with the probes' bracket in place of a neighbour's clock.
@@ -181,7 +187,14 @@ impl Sample {
             grandmaster: announced.data.grandmaster.into(),
             voucher: None,
         };
-        Self { measurement, announced: *announced, interval, proven: None, evidence: None }
+        Self {
+            measurement,
+            announced: *announced,
+            interval,
+            proven: None,
+            evidence: None,
+            jitter: Span::ZERO,
+        }
     }
 
     fn vouched(mut self, grandmaster: Name, voucher: Voucher, proven: &Probed) -> Self {
@@ -212,6 +225,10 @@ impl Sample {
         let is_same = announced.data.grandmaster == self.grandmaster();
         self.announced = if is_same { announced } else { self.announced };
         is_same
+    }
+
+    pub(super) fn jitter(&self) -> Span {
+        self.jitter
     }
 
     pub(super) fn interval(&self) -> Span {

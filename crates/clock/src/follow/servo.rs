@@ -181,7 +181,11 @@ impl Servo {
             }
         }
         self.class = measurement.class;
-        self.syntony.observe(at, measurement.master, bounds.map(|bounds| bounds.outsider));
+        self.syntony.observe(
+            at,
+            (measurement.master, sample.jitter()),
+            bounds.map(|bounds| bounds.outsider),
+        );
         self.uncertainty = bounds.map_or_else(
             || measurement.link_delay.abs() + self.syntony.noise() * 3,
             |bounds| bounds.outsider,

@@ -208,7 +208,11 @@ impl Forwarder {
         syntony.follow(grandmaster, timescale);
         let link = syntony.convert(at, link);
         if let Some(departure) = departure {
-            syntony.observe(at, departure + link.value, bound.map(|bound| bound + link.error));
+            syntony.observe(
+                at,
+                (departure + link.value, Span::ZERO),
+                bound.map(|bound| bound + link.error),
+            );
         }
         if self.syntonies.len() == MAX_SYNTONIES {
             self.syntonies.remove(0);

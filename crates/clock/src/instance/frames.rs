@@ -77,7 +77,10 @@ impl Instance {
         if !env.attachments[port].passes(decoded.as_ref().is_ok_and(Message::is_peer_delay)) {
             return Ok(());
         }
-        check_minor_version(env, port, payload)?;
+        // Anyone may send to a routed port, so what cannot be read there is named only if no time passes.
+        let is_routed = env.settings.ports[port].is_routed;
+        let soften = |refusal: Refusal| if is_routed { refusal.quietly() } else { refusal };
+        check_minor_version(env, port, payload).map_err(soften)?;
         match decoded {
             Ok(message) => {
                 let ticket = u32::from_be_bytes(message.header.type_specific);
@@ -87,7 +90,7 @@ impl Instance {
                 parts.forwarder.version_1(env, out, &mut self.ports[port].gate, envelope, payload)
             }
             Err(DecodeError::PtpVersion(1)) => Err(Refusal::NotOurs),
-            Err(error) => Err(Reason::from(error).into()),
+            Err(error) => Err(soften(Reason::from(error).into())),
         }
     }
 

@@ -53,6 +53,8 @@ const SLAVE_ONLY_CLASS: u8 = 255;
 pub struct PortFacts {
     /// The name of its interface.
     pub interface: String,
+    /// Its address, if it speaks UDP.
+    pub address: Option<std::net::IpAddr>,
     /// How many messages of each messageType have come.
     pub received: [u64; 16],
     /// How many have left.
@@ -230,7 +232,7 @@ impl Instance {
                 user: settings.name.as_str(),
                 profile: settings.profile.identity(mechanism),
             }
-            .encode(),
+            .encode_with(facts.and_then(|own| own.address)),
             PORT_DATA_SET => PortDataSet {
                 identity,
                 state: self.states[index].map_or(1, code),

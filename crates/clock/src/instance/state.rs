@@ -16,6 +16,7 @@ use crate::io::{
 };
 use crate::masters::Masters;
 use crate::port::{Gate, LIFETIME, Port, PortDuty};
+use crate::reference::Handover;
 use crate::role::{Arrangement, Boundary, Grandmaster, Parts, Slave, TransparentClock};
 use crate::security::{Plain, Security, Signed};
 use crate::serve::Server;
@@ -41,6 +42,8 @@ pub(crate) struct Instance {
     pub(super) role: Box<dyn Arrangement>,
     /// What is read until then has waited out a pause. Before the first input there is no pause.
     pub(super) backlog_until: Option<Instant<Local>>,
+    /// Its quorum speaks for another site, which knows of no survey.
+    refuses_surveys: bool,
 }
 
 impl Instance {
@@ -88,6 +91,7 @@ impl Instance {
             datagrams: Gate::new(&env, 0),
             broadcasts: Gate::new(&env, 0),
             backlog_until: None,
+            refuses_surveys: false,
             env,
             out,
             security,
@@ -229,8 +233,17 @@ impl Instance {
         self.review();
     }
 
+    pub(crate) fn handover(&mut self) -> Option<Handover> {
+        // The quorum's intervals would carry the survey's credit into the next site.
+        if self.env.settings.bad_sources > 0 {
+            self.handle_survey(Survey::default());
+            self.refuses_surveys = true;
+        }
+        self.parts.follower.handover(&self.env)
+    }
+
     pub(crate) fn handle_survey(&mut self, survey: Survey) {
-        if self.env.survey != survey {
+        if self.env.survey != survey && !self.refuses_surveys {
             self.env.survey = survey;
             self.parts.follower.forget_credit();
         }

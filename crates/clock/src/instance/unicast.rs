@@ -75,7 +75,7 @@ impl Instance {
         }
         let exchange = match (message.body, self.role.duty(port.index)) {
             (Body::Signaling(target), _) if target.clock == env.identity => {
-                return desk.letter(env, keys, &incoming);
+                return desk.letter(env, keys, &incoming).map_err(Refusal::quietly);
             }
             (Body::DelayReq(_), PortDuty::Serve) => {
                 // Anyone may send here, so what is not a request of our site raises no alarm.

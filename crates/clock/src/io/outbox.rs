@@ -94,6 +94,8 @@ impl Outbox {
             association.protect(&mut message);
             Some(message.encode())
         });
+        let is_for_stranger =
+            ticketing.is_for_stranger() || matches!(purpose, Some(Purpose::Answer(_)));
         self.packets.push_back(Outgoing {
             port,
             source: attachment.mac,
@@ -102,7 +104,7 @@ impl Outbox {
             payload: protected.unwrap_or(payload),
             token: purpose.map(|purpose| Token { port, epoch: env.epoch, purpose }),
             is_link_local,
-            is_for_stranger: ticketing.is_for_stranger(),
+            is_for_stranger,
         });
     }
 

@@ -25,6 +25,14 @@ pub(crate) enum Refusal {
 }
 
 impl Refusal {
+    /// The same, but what an outsider could have caused raises no alarm.
+    pub(crate) fn quietly(self) -> Self {
+        match self {
+            Self::Link(reason) => Self::Quiet(reason),
+            other => other,
+        }
+    }
+
     /// For a fault that any link or clock between us and this grandmaster may have caused.
     pub(crate) fn on_path(reason: Reason, grandmaster: &Name) -> Self {
         Self::Blamed(Rejection { reason, blame: Blame::Path(grandmaster.clone()) })

@@ -203,8 +203,9 @@ impl Source {
             return;
         }
         // A retry takes the next way, if there are several: one LAN may pass Announces and no probes.
-        let ways =
+        let heard =
             || self.heard.iter().filter(|(_, until)| **until > env.local()).map(|(port, _)| *port);
+        let ways = || heard().filter(|port| !env.settings.ports[*port].is_routed);
         let next = |failed| ways().find(|port| *port > failed).or(ways().next());
         let port = self.prober.failed_port().and_then(next).or(self.route(env, session.id()));
         let announced = self.sessions.iter().filter_map(|own| Some(own.announced?.1.heard)).max();
@@ -263,6 +264,7 @@ impl Source {
         let session = self.learn(env, verified, port);
         session.announces.accept(port, reply.announce_counter, now);
         session.announced = Some((reply.announce_counter, announced));
+        self.heard.insert(port, announced.expires());
         self.require(is_consistent)?;
         if self.is_too_far_ahead(env) {
             return Err(Refusal::on_path(Reason::RosterLag, &self.name));

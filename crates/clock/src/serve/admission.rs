@@ -7,7 +7,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::base::*;
-use crate::io::{Env, Spend};
+use crate::io::{Checked, Env, Refusal, Spend};
 
 const SHARES: usize = 1024;
 /// Requests a second for each share: those of two slaves at the fastest rate, with room to spare.
@@ -29,10 +29,11 @@ impl Admission {
         }
     }
 
-    pub(super) fn admit(&mut self, now: Instant<Local>, sender: Endpoint) -> Result<(), Reason> {
+    /// Only a lack of the whole budget is an alarm, since only that keeps time from everyone.
+    pub(super) fn admit(&mut self, now: Instant<Local>, sender: Endpoint) -> Checked {
         let mut hasher = DefaultHasher::new();
         (self.key, sender).hash(&mut hasher);
-        self.shares[hasher.finish() as usize % SHARES].spend(now)?;
-        self.all.spend(now)
+        self.shares[hasher.finish() as usize % SHARES].spend(now).map_err(Refusal::Quiet)?;
+        Ok(self.all.spend(now)?)
     }
 }

@@ -5,7 +5,7 @@
 use vouchtime_wire::{Instant, Leap, Local, Master, Reading, Span, Utc, Wall};
 
 use super::timescale::{MAX_LAG, SourceRate};
-use crate::config::{LeapTable, Settings};
+use crate::config::{LeapTable, Settings, TimeSource};
 use crate::estimate::{Bracket, Interval, Line, Observed, Seam};
 use crate::event::{HOLDOVER, Quality};
 use crate::reference::{Reference, Time};
@@ -43,6 +43,8 @@ pub(super) struct Source {
     is_carried_rate_stale: bool,
     /// How the grandmaster before this one had its time stand to UTC.
     inherited_utc: Option<Utc>,
+    /// Its source is a slave of ours, whose grandmaster may have made its time of UTC and a guess.
+    is_relayed: bool,
 }
 
 impl Source {
@@ -60,6 +62,7 @@ impl Source {
             carried: None,
             is_carried_rate_stale: false,
             inherited_utc: None,
+            is_relayed: matches!(settings.source, TimeSource::Slave | TimeSource::Boundary),
         }
     }
 
@@ -279,10 +282,21 @@ impl Source {
         });
         let inherited = self.inherited_utc.map(|utc| Utc { is_valid: false, ..utc.at(time) });
         match source {
-            Some(utc) if utc.is_valid && !self.is_lost(now) => utc,
+            Some(utc) if utc.is_valid && !self.is_lost(now) || self.has_another_offset() => utc,
             _ if own.is_valid || self.expected_leap.is_some() => own,
             _ => source.or(inherited).unwrap_or(own),
         }
+    }
+
+    /// Whether its time is UTC with another offset added than the table has. Only that offset
+    /// leads back to UTC, however sure the table is.
+    fn has_another_offset(&self) -> bool {
+        self.heard.is_some_and(|(reference, Line { time, .. })| match reference.time {
+            Time::Tai(_, utc) if self.is_relayed && reference.kind != Quality::TAI_ONLY => {
+                utc.at(time).offset != self.leaps.at(time).offset
+            }
+            _ => false,
+        })
     }
 
     /// How wrong it may be. While our oscillator carries it, that may wander as fast as is configured.

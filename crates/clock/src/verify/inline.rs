@@ -10,6 +10,7 @@ use super::last_link::{NEIGHBOUR_GRACE, signed_link, unmet, unsigned_link};
 use super::reception::Reception;
 use super::vouched::{Admitted, Complete, Vouched, backed};
 use crate::base::*;
+use crate::delay::Flight;
 use crate::io::{Checked, Env, Incoming, Keys, Refusal};
 use crate::masters::Age;
 use crate::port::{Key, Pair, Port};
@@ -168,7 +169,10 @@ fn check_pair(rx: &mut Reception, keys: &Arc<Keys>, pair: &Pair) -> Checked<Vouc
     // A link that can be checked is, even where it need not be.
     let is_unsigned = limits.unvouched.is_some() && port.link.sealer(&sealed.seal).is_none();
     let (flight, unvouched) = match is_unsigned {
-        true => (unsigned_link(env, port, &sealed.sealer), Some(added)),
+        true => {
+            let delay = unsigned_link(env, port, &sealed.sealer);
+            (delay.map(|delay| Flight { delay, jitter: Span::ZERO }), Some(added))
+        }
         false => {
             (signed_link(env, port, &sealed.sealer, &sealed.seal, time, (received, added)), None)
         }

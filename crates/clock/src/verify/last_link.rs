@@ -1,6 +1,7 @@
 //! The link between our neighbour and us: the one link of a chain that no other clock has checked.
 
 use crate::base::*;
+use crate::delay::Flight;
 use crate::delay::Upstream;
 use crate::estimate::Estimate;
 use crate::io::{Checked, Env, Incoming};
@@ -33,7 +34,7 @@ pub(super) fn signed_link(
     seal: &Seal,
     time: Instant<Master>,
     (received, added): (Reading, Span),
-) -> Checked<Estimate> {
+) -> Checked<Flight> {
     let from_switch = port.link.plain_delay(env.local()).ok();
     let Some(neighbour) = port.link.sealer(seal) else {
         port.link.hurry();

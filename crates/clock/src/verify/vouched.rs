@@ -3,6 +3,7 @@
 
 use super::reception::Reception;
 use crate::base::*;
+use crate::delay::Flight;
 use crate::estimate::Estimate;
 use crate::event::Share;
 use crate::io::{Checked, Keys};
@@ -15,7 +16,7 @@ pub(crate) struct Vouched {
     pub(super) chain: Proven<CheckedChain>,
     /// The flights of the earlier links, where no transparent clock could check its own.
     pub(super) earlier: Vec<Estimate>,
-    pub(super) flight: Estimate,
+    pub(super) flight: Flight,
     pub(super) unvouched: Option<Span>,
     pub(super) timescale: u64,
 }
@@ -32,7 +33,12 @@ impl Vouched {
 
     /// The last link, in our seconds.
     pub(crate) fn flight(&self) -> Estimate {
-        self.flight
+        self.flight.delay
+    }
+
+    /// See [`Flight::jitter`].
+    pub(crate) fn jitter(&self) -> Span {
+        self.flight.jitter
     }
 
     /// What switches that cannot sign added on the last link, if it is not a signed one.

@@ -152,6 +152,7 @@ impl Driver<'_> {
         let facts = Vec::from_iter(self.ports.iter().map(|port| {
             let mut facts = PortFacts::default();
             facts.interface.clone_from(&port.plan().interface);
+            facts.address = port.plan().transport.address_on(&port.plan().interface);
             (facts.received, facts.sent) = (port.counts.received, port.counts.sent);
             facts
         }));

@@ -167,8 +167,9 @@ impl Frames<'_> {
                 if let Some(header) = header.filter(|header| header.kind == FOLLOW_UP) {
                     self.monitor.sent_follow_up(header);
                 }
+                let has_left = self.ports[port].has_left();
                 stamped.into_iter().for_each(|(sending, timing)| self.sent(port, sending, timing));
-                return true;
+                return has_left;
             }
             Err(unsent) => unsent,
         };

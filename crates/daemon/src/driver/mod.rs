@@ -150,7 +150,14 @@ pub(crate) async fn run(
         let asked = async { questions.as_mut()?.recv().await };
         let errand = async { driver.site.as_mut()?.next_errand().await };
         tokio::select! {
-            Some((from, input)) = queue.recv() => driver.input(from, input),
+            Some(first) = queue.recv() => {
+                // To look at every other source again costs more than most inputs do.
+                let more = std::iter::from_fn(|| queue.try_recv().ok());
+                for (from, input) in [first].into_iter().chain(more).take(INPUT_QUEUE) {
+                    driver.input(from, input);
+                    driver.drain()?;
+                }
+            }
             Some(done) = results.recv() => {
                 driver.time.tell(|node, now| node.handle_job_done(now, done));
             }

@@ -84,12 +84,15 @@ impl Timekeeper {
         self.host.restart.iter_mut().for_each(Restart::clock_changed);
     }
 
-    /// Passes the time from a signed boundary clock's first half to its second. Each calls this. Returns whether the second has been given any.
+    /// Passes the time from a signed boundary clock's first half to its second. Each calls this.
+    /// Returns whether the second has been given any that is locked.
     pub(super) fn hand_over(&mut self, is_first: bool) -> bool {
         let now = self.now();
         let own = is_first.then(|| self.node.handover(now)).flatten();
         let taken = self.clock.swap_handover(own).filter(|_| !is_first);
-        taken.map(|handover| self.node.handle_handover(now, handover)).is_some()
+        let is_locked = taken.as_ref().is_some_and(|own| own.is_locked());
+        taken.into_iter().for_each(|handover| self.node.handle_handover(now, handover));
+        is_locked
     }
 
     /// Gives the node the time of the daemon's last run, until it has its own.

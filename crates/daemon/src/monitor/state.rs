@@ -65,7 +65,7 @@ impl State {
             ),
             Self::Locked | Self::Serving | Self::Standby | Self::Forwarding => return None,
             Self::Holdover => {
-                (Holdover, "The clock runs on from its last lock, and the bounds grow.")
+                (Holdover, "The clock runs on from its last lock, and its error grows.")
             }
             Self::Unsynchronised => {
                 (Unsynchronised, "The clock may be wrong by more than security.max-error.")

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rand::RngExt;
 use rand::rngs::ChaCha20Rng;
 use vouchtime_linux::{HostReading, ServerSocket};
-use vouchtime_nts::{Answer, CookieKeys, Limiter, MAX_PACKET_LEN, Server, Standing};
+use vouchtime_nts::{Answer, CookieKeys, Departures, Limiter, MAX_PACKET_LEN, Server, Standing};
 use vouchtime_service::host::system_rng;
 use vouchtime_wire::Instant;
 
@@ -26,7 +26,8 @@ pub(super) fn serve(
     serves_plain: bool,
 ) -> Result<()> {
     let mut buffers = [[0; MAX_PACKET_LEN]; BATCH];
-    let mut responder = Responder { limiter, serves_plain, rng: system_rng()? };
+    let mut responder =
+        Responder { limiter, serves_plain, rng: system_rng()?, departures: Departures::default() };
     // No cookie opens under these, so a revoked node's clients get a NAK and plain ones still get time.
     let no_keys = CookieKeys::generate(Instant::at(HostReading::now().system), &mut responder.rng);
     loop {
@@ -48,9 +49,15 @@ pub(super) fn serve(
             let received = request.received.unwrap_or(now);
             let answer =
                 responder.answer(&basis, request.from.ip(), &bytes[..request.length], received);
-            if let Answer::Time(reply) | Answer::Nak(reply) = &answer {
-                // The sender chose the address, so a failure says nothing of us.
-                let _ = socket.reply(reply, request);
+            // The sender chose the address, so a failure says nothing of us.
+            match (&answer, &outlook) {
+                (Answer::Time(reply), Some(outlook)) if responder.departures.is_wanted() => {
+                    let sent = socket.reply_timed(reply, request);
+                    sent.into_iter()
+                        .for_each(|own| responder.departures.left(outlook.utc(own) - own.error));
+                }
+                (Answer::Time(reply) | Answer::Nak(reply), _) => drop(socket.reply(reply, request)),
+                (Answer::Nothing, _) => {}
             }
             let has_time = matches!(answer, Answer::Time(_));
             count(if has_time { &shared.answered } else { &shared.refused });
@@ -71,6 +78,7 @@ struct Responder {
     limiter: Limiter,
     serves_plain: bool,
     rng: ChaCha20Rng,
+    departures: Departures,
 }
 
 impl Responder {
@@ -93,7 +101,14 @@ impl Responder {
             .map(|(_, standing)| Standing { error: standing.error + received.error, ..standing });
         let server =
             Server { cookie_keys, standing: standing.as_ref(), serves_plain: self.serves_plain };
-        server.answer(request, read(received), &|| read(HostReading::now()), &mut self.rng)
+        let now = || read(HostReading::now());
+        server.answer_interleaved(
+            request,
+            read(received),
+            &now,
+            &mut self.rng,
+            &mut self.departures,
+        )
     }
 }
 
@@ -109,7 +124,8 @@ mod tests {
         let cookie_keys = CookieKeys::generate(Instant::at(now.system), &mut rng);
         let basis = Basis { now, cookie_keys: &cookie_keys, time: None };
         let limiter = Limiter::new(in_all, each, 1, raw(now));
-        let mut responder = Responder { limiter, serves_plain: true, rng };
+        let mut responder =
+            Responder { limiter, serves_plain: true, rng, departures: Departures::default() };
         let request = [&[0x23][..], &[0; 47]].concat();
         std::array::from_fn(|index| {
             let client = IpAddr::from([10, 0, 0, index as u8]);

@@ -263,6 +263,11 @@ impl Port {
         Ok(sent.and_then(|(sending, stamp)| Some((sending, Timing::Host(stamp.host()?)))))
     }
 
+    /// Whether the last message has reached its interface, and does not wait for its host to be found.
+    pub(crate) fn has_left(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.sockets.sender.has_left())
+    }
+
     /// Has the kernel pass all frames with these tickets, if they have changed, and so much of the rest.
     pub(crate) fn sieve(&mut self, tickets: Option<&[u32]>, share: Option<f64>) -> io::Result<()> {
         let Some(Open { sockets, .. }) = &mut self.open else { return Ok(()) };

@@ -1,10 +1,9 @@
 //! Ordinary UDP and TCP sockets: the second network's, and NTP's with kernel timestamps.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg, sendto};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{Receiver, Stamp, Stamping};
@@ -103,6 +102,10 @@ impl ServerSocket {
     /// From a [`datagram_socket`].
     pub fn new(socket: UdpSocket) -> io::Result<Self> {
         ask_for_envelopes(&socket)?;
+        let flags = libc::SOF_TIMESTAMPING_RX_SOFTWARE
+            | libc::SOF_TIMESTAMPING_SOFTWARE
+            | libc::SOF_TIMESTAMPING_OPT_TSONLY;
+        sys::set_option(socket.as_fd(), libc::SOL_SOCKET, sys::SO_TIMESTAMPING_NEW, flags)?;
         socket.set_nonblocking(false)?;
         Ok(Self { socket, converter: Converter::new(), drained: Mark::now() })
     }
@@ -130,35 +133,29 @@ impl ServerSocket {
 
     /// Sends back from the address that was asked, since a host may have several. It never waits.
     pub fn reply(&self, bytes: &[u8], to: &Envelope) -> io::Result<()> {
-        let (socket, address) = (self.socket.as_raw_fd(), SockaddrStorage::from(to.from));
-        let send = |control: ControlMessage<'_>| {
-            sendmsg(
-                socket,
-                &[IoSlice::new(bytes)],
-                &[control],
-                MsgFlags::MSG_DONTWAIT,
-                Some(&address),
-            )
-        };
-        match to.local {
-            None => sendto(socket, bytes, &address, MsgFlags::MSG_DONTWAIT),
-            Some(IpAddr::V4(local)) => {
-                let [ipi_spec_dst, ipi_addr] =
-                    [local.to_bits().to_be(), 0].map(|s_addr| libc::in_addr { s_addr });
-                send(ControlMessage::Ipv4PacketInfo(&libc::in_pktinfo {
-                    ipi_ifindex: 0,
-                    ipi_spec_dst,
-                    ipi_addr,
-                }))
-            }
-            Some(IpAddr::V6(local)) => {
-                let ipi6_addr = libc::in6_addr { s6_addr: local.octets() };
-                send(ControlMessage::Ipv6PacketInfo(&libc::in6_pktinfo {
-                    ipi6_addr,
-                    ipi6_ifindex: 0,
-                }))
-            }
-        }?;
-        Ok(())
+        self.send(bytes, to, 0)
+    }
+
+    /// The same, and returns a moment no later than its departure. That is the kernel's timestamp,
+    /// unless the reply has had to queue.
+    pub fn reply_timed(&mut self, bytes: &[u8], to: &Envelope) -> io::Result<HostReading> {
+        let before = Mark::now();
+        self.send(bytes, to, libc::SOF_TIMESTAMPING_TX_SOFTWARE)?;
+        // Timestamps come in order, so the first since `before` is this one's or an earlier one's.
+        let flags = libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT;
+        let reports = std::iter::from_fn(|| sys::receive(self.socket.as_fd(), &mut [], flags).ok());
+        let stamp =
+            reports.filter_map(|own| own.1.software).find(|own| *own >= before.reading.system);
+        let sent = stamp.and_then(|own| self.converter.convert(own, &before, &Mark::now()));
+        Ok(sent.unwrap_or(before.reading))
+    }
+
+    fn send(&self, bytes: &[u8], to: &Envelope, timestamping: u32) -> io::Result<()> {
+        sys::send(
+            self.socket.as_fd(),
+            sys::Destination::Reply { to: to.from, from: to.local },
+            bytes,
+            timestamping,
+        )
     }
 }

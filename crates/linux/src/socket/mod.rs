@@ -1,5 +1,6 @@
 //! A port's sockets, with timestamps. They carry PTP on layer 2, or over UDP.
 
+mod absent;
 mod datagram;
 mod filter;
 mod options;

@@ -9,6 +9,7 @@ use tokio::io::Interest;
 use tokio::sync::Notify;
 use vouchtime_wire::{Frame, Packet, Span};
 
+use super::absent::Absent;
 use super::packet::ADDRESSES_LEN;
 use super::{HardwareStamp, SocketOptions, Stamp, Stamping, Timing, Transport, udp};
 use crate::host::{Converter, Mark};
@@ -42,8 +43,11 @@ struct State<T> {
     lost: u64,
     /// Until then a hardware timestamp may be for a send from before the numbering restarted.
     doubtful_until: Span,
-    /// The last timestamp that was due has come.
-    is_stamping: bool,
+    /// The timestamps that have been read, and not yet asked for.
+    ready: VecDeque<(T, Timing)>,
+    absent: Absent,
+    /// The last message has reached its interface.
+    has_left: bool,
 }
 
 #[derive(Debug)]
@@ -80,7 +84,9 @@ impl<T> Sender<T> {
             outstanding: VecDeque::new(),
             lost: 0,
             doubtful_until: Span::ZERO,
-            is_stamping: false,
+            ready: VecDeque::new(),
+            absent: Absent::default(),
+            has_left: true,
         };
         let sender = Self {
             socket,
@@ -119,9 +125,63 @@ impl<T> Sender<T> {
         };
         let (to, datagram) = udp::datagram(&packet, self.options.transport, self.index);
         let socket = if to.port() == udp::EVENT_PORT { &self.socket } else { general };
-        self.send_by(token, !to.ip().is_multicast(), |request| {
-            sys::send(socket.as_fd(), Destination::Ip(to), &datagram, request)
-        })
+        let transmit = |request| sys::send(socket.as_fd(), Destination::Ip(to), &datagram, request);
+        self.state.borrow_mut().has_left = to.ip().is_multicast();
+        if to.ip().is_multicast() {
+            return self.send_by(token, false, transmit);
+        }
+        let now = HostReading::now().raw;
+        if !self.state.borrow().absent.is_worth_trying(to.ip(), now) {
+            return Ok(None);
+        }
+        // The kernel says that a datagram has reached its interface before the call returns, unless
+        // it has to look for the host first.
+        let (sent, has_left) = match (token, self.options.stamping) {
+            (token @ Some(_), Stamping::Hardware | Stamping::Software) => {
+                (self.send_by(token, true, transmit)?, self.has_last_left()?)
+            }
+            (token, _) if to.port() == udp::EVENT_PORT => {
+                (self.send_by(token, false, transmit)?, true)
+            }
+            _ => {
+                transmit(libc::SOF_TIMESTAMPING_TX_SCHED)?;
+                (None, sys::receive(socket.as_fd(), &mut [], libc::MSG_ERRQUEUE).is_ok())
+            }
+        };
+        let state = &mut *self.state.borrow_mut();
+        state.absent.note(to.ip(), has_left, now);
+        state.has_left = has_left;
+        Ok(sent)
+    }
+
+    /// Whether the last message has reached its interface. One for a host that has not been found
+    /// has not, and its timestamp is not worth waiting for.
+    pub fn has_left(&self) -> bool {
+        self.state.borrow().has_left
+    }
+
+    /// The same for one that has just asked for a timestamp.
+    fn has_last_left(&self) -> io::Result<bool> {
+        let id = self.state.borrow().next_id.wrapping_sub(1);
+        let waits = || {
+            self.state.borrow().outstanding.back().is_some_and(|own| own.id == id && !own.has_left)
+        };
+        while waits() && self.read_report()? {}
+        Ok(!waits())
+    }
+
+    /// Takes in the kernel's next word on a message that was sent, and says whether there was one.
+    fn read_report(&self) -> io::Result<bool> {
+        let ancillary = match sys::receive(self.socket.as_fd(), &mut [], libc::MSG_ERRQUEUE) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            found => found?.1,
+        };
+        let state = &mut *self.state.borrow_mut();
+        let claimed = state.claim(&ancillary, self.options.stamping);
+        state.ready.extend(claimed);
+        state.lost +=
+            u64::from(state.ready.len() > MAX_OUTSTANDING && state.ready.pop_front().is_some());
+        Ok(true)
     }
 
     /// `transmit` is told which timestamps to ask the kernel for. The message `may_wait` for its
@@ -149,8 +209,7 @@ impl<T> Sender<T> {
                 return Ok(Some((token, Stamp::Host(sent))));
             }
         };
-        let is_watched = may_wait && !state.is_stamping;
-        let request = request | if is_watched { libc::SOF_TIMESTAMPING_TX_SCHED } else { 0 };
+        let request = request | if may_wait { libc::SOF_TIMESTAMPING_TX_SCHED } else { 0 };
         if let Err(error) = transmit(request) {
             if has_no_route(&error) {
                 return Err(error);
@@ -194,23 +253,26 @@ impl<T> Sender<T> {
     pub async fn timing(&self) -> io::Result<(T, Timing)> {
         let mut watched = None;
         loop {
-            match sys::receive(self.socket.as_fd(), &mut [], libc::MSG_ERRQUEUE) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                found => match self.state.borrow_mut().claim(&found?.1, self.options.stamping) {
-                    Some(matched) => return Ok(matched),
-                    None => continue,
-                },
+            if let Some(found) = self.state.borrow_mut().ready.pop_front() {
+                return Ok(found);
             }
             if self.state.borrow().outstanding.is_empty() {
                 watched = None;
                 self.asked.notified().await;
                 continue;
             }
+            if self.read_report()? {
+                continue;
+            }
             let socket = match &watched {
                 Some(socket) => socket,
                 None => watched.insert(sys::register(self.socket.try_clone()?, Interest::ERROR)?),
             };
-            socket.ready(Interest::ERROR).await?.clear_ready();
+            // A send may read timestamps too.
+            tokio::select! {
+                ready = socket.ready(Interest::ERROR) => ready?.clear_ready(),
+                () = self.asked.notified() => {}
+            }
         }
     }
 
@@ -234,7 +296,6 @@ impl<T> Sender<T> {
 impl<T> State<T> {
     /// Stops waiting for so many of the oldest.
     fn give_up(&mut self, count: usize) {
-        self.is_stamping &= count == 0;
         self.lost += self.outstanding.drain(..count).filter(|send| send.has_left).count() as u64;
     }
 
@@ -256,7 +317,7 @@ impl<T> State<T> {
                 (sent.system >= before.reading.system).then_some(Timing::Host(sent))?
             }
         };
-        self.is_stamping = true;
+
         Some((self.outstanding.remove(index)?.token, stamp))
     }
 }

@@ -27,14 +27,15 @@ pub(super) fn sockets(interface: &Interface, options: SocketOptions) -> io::Resu
         let address = SocketAddr::new(any, port);
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
-        // For a server of many. The kernel gives as much of this as net.core.rmem_max allows.
+        // For a server of many. The kernel gives as much of these as net.core.rmem_max and wmem_max allow.
         socket.set_recv_buffer_size(1 << 20)?;
+        socket.set_send_buffer_size(4 << 20)?;
         socket.bind_device(Some(interface.name.as_bytes()))?;
         sys::set_option(
             socket.as_fd(),
             libc::SOL_SOCKET,
             sys::SO_TIMESTAMPING_NEW,
-            options.stamping.socket_flags(),
+            options.stamping.socket_flags() | libc::SOF_TIMESTAMPING_OPT_TSONLY,
         )?;
         if is_v6 {
             socket.set_only_v6(true)?;
@@ -53,6 +54,25 @@ pub(super) fn sockets(interface: &Interface, options: SocketOptions) -> io::Resu
         Ok(socket.into())
     };
     Ok([open(EVENT_PORT)?, open(GENERAL_PORT)?])
+}
+
+impl Transport {
+    /// An interface's first address for this transport, or the unspecified one. Ethernet has none.
+    pub fn address_on(self, interface: &str) -> Option<IpAddr> {
+        let any: IpAddr = match self {
+            Self::Udp4 => Ipv4Addr::UNSPECIFIED.into(),
+            Self::Udp6 => Ipv6Addr::UNSPECIFIED.into(),
+            _ => return None,
+        };
+        let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        let found = all.filter(|own| own.interface_name == interface).find_map(|own| {
+            match (own.address?, any) {
+                (own, IpAddr::V4(_)) => Some(own.as_sockaddr_in()?.ip().into()),
+                (own, IpAddr::V6(_)) => Some(own.as_sockaddr_in6()?.ip().into()),
+            }
+        });
+        Some(found.unwrap_or(any))
+    }
 }
 
 /// Where a message goes, and its datagram.

@@ -65,8 +65,16 @@ pub(crate) fn bind(fd: BorrowedFd<'_>, index: u32, protocol: u16) -> io::Result<
 
 #[derive(Clone, Copy)]
 pub(crate) enum Destination {
-    Link { index: u32, protocol: u16 },
+    Link {
+        index: u32,
+        protocol: u16,
+    },
     Ip(SocketAddr),
+    /// The same, from one of our addresses.
+    Reply {
+        to: SocketAddr,
+        from: Option<IpAddr>,
+    },
 }
 
 /// Sends a frame or a datagram, asking for the transmit timestamps in `timestamping`, if any.
@@ -82,32 +90,74 @@ pub(crate) fn send(
             link = link_address(index, protocol);
             ((&raw const link).cast(), size_of_val(&link) as socklen_t)
         }
-        Destination::Ip(to) => {
+        Destination::Ip(to) | Destination::Reply { to, .. } => {
             ip = socket2::SockAddr::from(to);
             (ip.as_ptr().cast(), ip.len())
         }
     };
+    let mut control = Control::default();
+    if timestamping != 0 {
+        control.add(libc::SOL_SOCKET, SO_TIMESTAMPING_OLD, timestamping);
+    }
+    match to {
+        Destination::Reply { from: Some(IpAddr::V4(from)), .. } => {
+            let [ipi_spec_dst, ipi_addr] =
+                [from.to_bits().to_be(), 0].map(|s_addr| libc::in_addr { s_addr });
+            control.add(
+                libc::SOL_IP,
+                libc::IP_PKTINFO,
+                libc::in_pktinfo { ipi_ifindex: 0, ipi_spec_dst, ipi_addr },
+            );
+        }
+        Destination::Reply { from: Some(IpAddr::V6(from)), .. } => {
+            let ipi6_addr = libc::in6_addr { s6_addr: from.octets() };
+            control.add(
+                libc::SOL_IPV6,
+                libc::IPV6_PKTINFO,
+                libc::in6_pktinfo { ipi6_addr, ipi6_ifindex: 0 },
+            );
+        }
+        _ => {}
+    }
     let mut data = libc::iovec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() };
-    let mut control = [0u64; 4];
     // SAFETY: all zeros is a valid `msghdr`. The buffers that it then points to outlive the call,
-    // and the kernel only reads them. `control` is aligned for a `cmsghdr` and has room for one
-    // with four bytes of data, so the first header is not null and its data is in bounds.
+    // and the kernel only reads them.
     let sent = unsafe {
         let mut message: libc::msghdr = zeroed();
         message.msg_name = address.cast_mut();
         message.msg_namelen = address_len;
         message.msg_iov = &raw mut data;
         message.msg_iovlen = 1;
-        message.msg_control = control.as_mut_ptr().cast();
-        message.msg_controllen = libc::CMSG_SPACE(4) as _;
-        let header = libc::CMSG_FIRSTHDR(&message);
-        (*header).cmsg_level = libc::SOL_SOCKET;
-        (*header).cmsg_type = SO_TIMESTAMPING_OLD;
-        (*header).cmsg_len = libc::CMSG_LEN(4) as _;
-        libc::CMSG_DATA(header).cast::<c_uint>().write_unaligned(timestamping);
-        libc::sendmsg(fd.as_raw_fd(), &message, 0)
+        message.msg_control = control.words.as_mut_ptr().cast();
+        message.msg_controllen = control.length as _;
+        libc::sendmsg(fd.as_raw_fd(), &message, libc::MSG_DONTWAIT)
     };
     check(sent).map(drop)
+}
+
+/// The control messages of one send.
+#[derive(Default)]
+struct Control {
+    words: [u64; 12],
+    /// In bytes.
+    length: usize,
+}
+
+impl Control {
+    fn add<T: Copy>(&mut self, level: c_int, kind: c_int, value: T) {
+        let size = size_of::<T>() as c_uint;
+        // SAFETY: `words` is aligned for a `cmsghdr`, `CMSG_SPACE` keeps `length` so, and the assertion
+        // shows that the header and its data are in bounds.
+        unsafe {
+            let start = self.length;
+            self.length += libc::CMSG_SPACE(size) as usize;
+            assert!(self.length <= size_of_val(&self.words));
+            let header = self.words.as_mut_ptr().byte_add(start).cast::<libc::cmsghdr>();
+            ((*header).cmsg_level, (*header).cmsg_type) = (level, kind);
+            (*header).cmsg_len = libc::CMSG_LEN(size) as _;
+            libc::CMSG_DATA(header).cast::<T>().write_unaligned(value);
+        }
+    }
 }
 
 /// What came with a message.

@@ -181,11 +181,13 @@ pub(crate) enum Action {
     Down,
     Block,
     Up,
+    /// The link takes longer by `by`, each way.
+    Reroute,
 }
 
 impl Action {
     pub(super) fn is_of_link(self) -> bool {
-        matches!(self, Self::Cut | Self::Down | Self::Block | Self::Up)
+        matches!(self, Self::Cut | Self::Down | Self::Block | Self::Up | Self::Reroute)
     }
 }
 
@@ -207,4 +209,5 @@ choice!(Action {
     Down => "down",
     Block => "block",
     Up => "up",
+    Reroute => "reroute",
 });

@@ -33,9 +33,15 @@ pub(crate) enum JitterShape {
     Uniform,
     /// Of the second kind, with index 2: its variance is infinite.
     Pareto,
+    /// With a standard deviation of a quarter of the mean.
+    Gaussian,
+    /// Exponential, and eleven times as large for a tenth of the time.
+    Bursts,
 }
 
-vouchtime_auth::choice!(JitterShape { Exponential => "exponential", Uniform => "uniform", Pareto => "pareto", });
+vouchtime_auth::choice!(JitterShape { Exponential => "exponential", Uniform => "uniform", Pareto => "pareto",
+    Gaussian => "gaussian",
+    Bursts => "bursts", });
 
 vouchtime_auth::choice!(Passes { Unicast => "unicast", Ipv6 => "ipv6", Nothing => "nothing", });
 

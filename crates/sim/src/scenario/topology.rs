@@ -100,11 +100,18 @@ impl Topology {
         topology.check_ports()?;
         file.attack.iter().try_for_each(|entry| topology.add_attack(entry))?;
         for fault in &file.fault {
-            if matches!(fault.action, Action::Step | Action::Reset | Action::Pause | Action::Spoof)
-                != fault.by.is_some()
+            if matches!(
+                fault.action,
+                Action::Step | Action::Reset | Action::Pause | Action::Spoof | Action::Reroute
+            ) != fault.by.is_some()
             {
                 return Err(
-                    "a fault has `by` exactly if its action is step, reset, pause or spoof".into(),
+                    "a fault has `by` exactly if its action is step, reset, pause, spoof or reroute".into(), );
+            }
+            if fault.action == Action::Reroute && fault.by.is_some_and(|by| by.0 < Span::ZERO) {
+                return Err(
+                    "a link's delay is its shortest route, so `by` of a reroute cannot be negative"
+                        .into(),
                 );
             }
             let (action, by) = (fault.action, fault.by.unwrap_or_default().0);

@@ -46,6 +46,9 @@ impl Simulation {
             Action::Rotate | Action::Replace | Action::Revoke => {
                 self.change_roster(target, fault.action, observer)
             }
+            Action::Reroute => {
+                self.links[target].wires.iter_mut().for_each(|own| own.detour += fault.by)
+            }
             Action::Cut => self.links[target].is_cut = true,
             Action::Down => self.set_carrier(target, Carrier::Down, observer),
             Action::Block => self.set_carrier(target, Carrier::Blocked, observer),

@@ -15,7 +15,8 @@ use rand::rngs::ChaCha20Rng;
 use rand::{RngExt, SeedableRng};
 use vouchtime_auth::{Bls, Name, Role, Site, Survey};
 use vouchtime_clock::{
-    Adjustment, Carrier, Credentials, Datagram, Event, Node, Notice, Settings, State, Token,
+    Adjustment, Carrier, Credentials, Datagram, Event, Measurement, Node, Notice, Settings, State,
+    Token,
 };
 use vouchtime_wire::{Instant, Local, Packet, Reading, Span, Wall};
 
@@ -39,6 +40,14 @@ pub trait Observer {
     /// A node has done a step of its work, which took this much real time.
     #[doc(hidden)]
     fn worked(&mut self, _now: Span, _node: &Name, _step: Step, _took: Duration) {}
+
+    /// A slave has had a sample, whose time is wrong by this much.
+    #[doc(hidden)]
+    fn sampled(&mut self, _now: Span, _sample: &Measurement, _error: Span) {}
+
+    /// A frame will take this long on a link.
+    #[doc(hidden)]
+    fn crossing(&mut self, _link: usize, _frame: &[u8], _takes: Span) {}
 
     /// Time has passed, and the first slave's clock is wrong by this much. False ends the run.
     fn tick(&mut self, _now: Span, _true_error: Span) -> bool {
@@ -345,7 +354,7 @@ impl Simulation {
                     self.recorder.over_max_guarantee(self.now, &host.settings.name)
                 }
                 Event::Sample(measurement) if host.settings.role == Role::Slave => {
-                    self.sample(index, &measurement)
+                    self.sample(index, &measurement, observer)
                 }
                 _ => {}
             }
@@ -410,6 +419,7 @@ impl Simulation {
             &mut frame,
             &mut self.rng,
         ) {
+            observer.crossing(link, &frame, at - self.now);
             self.queue
                 .push(at, Happening::Passage { link, direction, tap: 0, frame: frame.clone() });
         }

@@ -14,7 +14,12 @@ const LOOK_INTERVAL: Span = Span::millis(250);
 const LEAPING: Span = Span::millis(50);
 
 impl Simulation {
-    pub(super) fn sample(&mut self, index: usize, measurement: &Measurement) {
+    pub(super) fn sample(
+        &mut self,
+        index: usize,
+        measurement: &Measurement,
+        observer: &mut dyn Observer,
+    ) {
         let arrived = self.hosts[index].oscillator.when(measurement.received.local, self.now);
         let is_named = |host: &Host| {
             let plain = Name::from(ClockIdentity::from(host.settings.ports[0].mac));
@@ -31,6 +36,7 @@ impl Simulation {
         let unlikeness =
             |(error, own): &(Span, _)| (named != Some(self.timescales.id(*own)), error.abs());
         let Some((error, reference)) = errors.min_by_key(unlikeness) else { return };
+        observer.sampled(self.now, measurement, error);
         let outage = self.hosts[index].reference.map(|(_, last)| self.now - last);
         self.hosts[index].reference = Some((reference, self.now));
         let name = &self.hosts[index].settings.name;

@@ -133,3 +133,27 @@ fn a_boundary_clock_may_take_its_time_across_routers() {
     assert!(run.guarantee(49).utc_error.unwrap() < Span::micros(450));
     assert!(run.guarantee(120).utc_error.unwrap() > Span::micros(900));
 }
+
+#[test]
+fn a_boundary_clock_s_quorum_gets_no_credit_from_the_survey() {
+    let whole = |is_surveyed: bool| {
+        let mut text =
+            network(60, &format!("[links]\ndelay = \"20us\"\nsurveyed = {is_surveyed}\n"))
+                + &node("pmu1", "slave", "site = \"bay\"")
+                + &node("in", "slave", "settings.bad-sources = 1")
+                + &node("out", "grandmaster", "site = \"bay\"\nsource = \"in\"")
+                + &link("out", "pmu1");
+        for name in ["a", "b", "c"] {
+            text += &node(
+                name,
+                "grandmaster",
+                &format!(
+                    "source = \"host\"\nsettings.group = \"{name}\"\nsettings.bad-sources = 1"
+                ),
+            );
+            text += &link(name, "in");
+        }
+        run(&text).some_samples(secs(59..60))[0].voucher.as_ref().unwrap().source_error.unwrap()
+    };
+    assert_eq!(whole(true), whole(false));
+}
