@@ -34,3 +34,4 @@ mod slips;
 mod survey;
 mod travel;
 mod trust;
+mod tutorial;

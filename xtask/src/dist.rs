@@ -150,7 +150,13 @@ pub(crate) fn package(
             .args(["-9", "--no-name", "--recursive"])
             .arg(tree.join("usr/share/man")),
     )?;
-    for (from, to) in [("docs", ""), ("configs", "examples"), ("README.md", "README.md")] {
+    for (from, to) in [
+        ("docs", ""),
+        ("configs", "examples"),
+        ("README.md", "README.md"),
+        ("SECURITY.md", "SECURITY.md"),
+        ("CONTRIBUTING.md", "CONTRIBUTING.md"),
+    ] {
         succeed(
             Command::new("cp")
                 .args(["--recursive", "--no-target-directory"])
@@ -158,6 +164,8 @@ pub(crate) fn package(
                 .arg(docs.join(to)),
         )?;
     }
+    fs::copy(root().join("CHANGELOG.md"), docs.join("changelog"))?;
+    succeed(Command::new("gzip").args(["-9", "--no-name"]).arg(docs.join("changelog")))?;
     let licence = fs::read_to_string(root().join("LICENSE-MIT"))?;
     let choice = "vouchtime is under the MIT licence below or, at your choice, /usr/share/common-licenses/Apache-2.0.";
     write("usr/share/doc/vouchtime/copyright", 0o644, &format!("{choice}\n\n{licence}"))?;
