@@ -98,7 +98,7 @@ fn nothing_is_dropped_in_silence() {
         ("[global];priorty1 3", "line 2: priorty1: ptp4l 4.4 has no such option"),
         ("[global];priority1 3 # best", "line 2: priority1 3 # best: expected a whole number"),
         ("[global];delay_mechanism Auto", "delay_mechanism Auto: we have only these: E2E, P2P"),
-        ("[a];logSyncInterval -1;[b]", "line 2: logSyncInterval -1: the ports differ"),
+        ("[a];logSyncInterval -1;[b]", "line 2: logSyncInterval -1: the ports a and b differ"),
         ("[a];domainNumber 1", "line 2: domainNumber 1: it belongs under [global]"),
         ("[a];unicast_master_table 4", "no table of that id"),
         ("[global];spp 1;active_key_id 1", "it needs an sa_file"),

@@ -73,8 +73,8 @@ fn a_slave_asks_over_ipv4_and_ipv6_fails_over_and_names_the_silent_master() {
         stdout(&vouchtime("site add . --slave pmu2", site.path()));
         // Anyone may send to a routed port, so noise there is no alarm.
         UdpSocket::bind("10.0.0.2:0").unwrap().send_to(b"noise", "10.0.0.1:319").unwrap();
-        let report = status_until(&site, "a", |own| own["ignored"]["malformed"] == 1);
-        assert!(!report["alarms"].to_string().contains("malformed"), "{report}");
+        let report = status_until(&site, "a", |own| own["ignored"]["unknown-version"] == 1);
+        assert!(!report["alarms"].to_string().contains("unknown-version"), "{report}");
 
         drop(first);
         slave.until(

@@ -165,7 +165,7 @@ fn settings_that_cannot_work_together_are_refused_with_the_remedy() {
     fs::write(site.path().join("gm/leaps"), "#@ 4023129600\n2272060800 10\n").unwrap();
     for (assignments, expected) in [
         ("ptp.delay-mechanism=e2e", "needs security.mode = off"),
-        ("ptp.transport=udp6", "needs security.mode = off"),
+        ("ptp.transport=udp6 --set node.role=slave", "in port.masters"),
         ("ptp.transport=udp4 --set security.mode=off --set ptp.vlan=5", "802.1Q device"),
         ("grandmaster.source=ptp", "grandmaster.ptp.interface must name"),
         ("grandmaster.source=ptp --set grandmaster.ptp.interface=eth0", "a cable of its own"),

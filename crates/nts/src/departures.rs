@@ -5,7 +5,7 @@
 
 use vouchtime_wire::{Instant, Span, Wall};
 
-use crate::packet::{Header, Timestamp};
+use crate::packet::{Header, Standing, Timestamp};
 
 /// A reply whose slot another has taken is forgotten, and its client gets one in the basic mode.
 const SLOTS: usize = 1 << 14;
@@ -18,6 +18,8 @@ pub(crate) struct Departure {
     pub(crate) left: Timestamp,
     /// How wrong the server's time could be then.
     pub(crate) error: Span,
+    /// Its stratum and reference. The error of a time from another source says nothing now.
+    source: (u8, [u8; 4]),
 }
 
 /// What a server remembers between requests.
@@ -27,7 +29,7 @@ pub struct Departures {
     slots: Vec<Option<Departure>>,
     last_received: Timestamp,
     /// That of the latest reply, if its client may ask when it left.
-    wanted: Option<(Timestamp, Span)>,
+    wanted: Option<Departure>,
 }
 
 impl Departures {
@@ -38,10 +40,10 @@ impl Departures {
 
     /// The latest reply has left at `time`, or later.
     pub fn left(&mut self, time: Instant<Wall>) {
-        if let Some((received, error)) = self.wanted.take() {
+        if let Some(wanted) = self.wanted.take() {
             self.slots.resize(SLOTS, None);
-            self.slots[slot(received)] =
-                Some(Departure { received, left: Timestamp::of(time), error });
+            self.slots[slot(wanted.received)] =
+                Some(Departure { left: Timestamp::of(time), ..wanted });
         }
     }
 
@@ -49,27 +51,33 @@ impl Departures {
         self.wanted = None;
     }
 
-    /// A receive timestamp that the last reply does not have too.
+    /// A receive timestamp that neither the last reply nor a remembered one has too.
     pub(crate) fn distinct(&mut self, time: Instant<Wall>) -> Timestamp {
         let (own, last) = (Timestamp::of(time), self.last_received.0);
         self.last_received =
             if last.wrapping_sub(own.0) < TIE { Timestamp(last.wrapping_add(1)) } else { own };
+        let held = self.slots.get(slot(self.last_received)).copied().flatten();
+        if held.is_some_and(|held| held.received == self.last_received) {
+            self.last_received.0 = self.last_received.0.wrapping_add(1);
+        }
         self.last_received
     }
 
     /// The earlier reply that a request names. Each is told of only once. The reply to this one has
-    /// `received`, and a time that is good to `error`.
+    /// `received`, and `standing`.
     pub(crate) fn exchange(
         &mut self,
         asked: &Header,
         received: Timestamp,
-        error: Span,
+        standing: &Standing,
     ) -> Option<Departure> {
         let may_interleave =
             asked.origin != Timestamp::default() && asked.receive != asked.transmit;
-        self.wanted = may_interleave.then_some((received, error));
+        let (error, source) = (standing.error, (standing.stratum, standing.reference));
+        self.wanted =
+            may_interleave.then_some(Departure { received, left: received, error, source });
         let slot = self.slots.get_mut(slot(asked.origin)).filter(|_| may_interleave)?;
-        slot.take_if(|own| own.received == asked.origin)
+        slot.take_if(|own| own.received == asked.origin).filter(|own| own.source == source)
     }
 }
 

@@ -71,8 +71,7 @@ impl Server<'_> {
         };
         let mut timed = |reply: &mut [u8]| {
             let receive = departures.distinct(received);
-            let earlier =
-                self.standing.and_then(|own| departures.exchange(&asked, receive, own.error));
+            let earlier = self.standing.and_then(|own| departures.exchange(&asked, receive, own));
             let timed = match self.standing.zip(earlier) {
                 Some((standing, earlier)) => {
                     // The root dispersion has to cover the timestamps of both replies.

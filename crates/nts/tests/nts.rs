@@ -373,7 +373,11 @@ fn an_interleaved_request_is_told_once_when_the_last_reply_left_and_how_wrong_th
     // Returns the reply's root dispersion, origin, receive and transmit timestamps.
     let mut ask = |secs: i64, error: i64, times: [u64; 3]| {
         let request = [&[0x23][..], &[0; 23], times.map(u64::to_be_bytes).as_flattened()].concat();
-        let standing = pair.standing.map(|own| Standing { error: Span::secs(error), ..own });
+        let standing = pair.standing.map(|own| Standing {
+            error: Span::secs(error),
+            stratum: 2 + u8::from(secs > 3),
+            ..own
+        });
         let server = Server {
             cookie_keys: &pair.cookie_keys,
             standing: standing.as_ref(),
@@ -402,4 +406,6 @@ fn an_interleaved_request_is_told_once_when_the_last_reply_left_and_how_wrong_th
     let (error, origin, copy, _) = ask(2, 1, [second, 31, 32]);
     assert_eq!((error, origin, copy), (1, 32, third + 1));
     assert_eq!(ask(3, 1, [third, 41, 41]).3, third + (1 << 32) + (1 << 30));
+    // So does a client whose last reply was from another source.
+    assert_eq!(ask(4, 1, [copy, 51, 52]).1, 52);
 }

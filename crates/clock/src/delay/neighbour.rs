@@ -24,6 +24,8 @@ pub(crate) struct Flight {
     /// What the servo adds to that, to get back the link's own jitter. Proof cuts off the earliest
     /// Syncs, and a filter learns most from those.
     pub(crate) jitter: Span,
+    /// What leads from it to the middle of all that is possible.
+    pub(crate) lean: Span,
 }
 
 pub(crate) struct Neighbour {
@@ -192,9 +194,14 @@ impl Neighbour {
         let applied = judge_flight(flight, stamps, aim, limit)
             .map_err(|reason| self.blame_link(env, reason))?;
         self.centring.learn(flight, applied.value - self.asymmetry, self.delay.jitter());
-        let usual = flight.widen(stamps + self.delay.jitter() * USUAL_JITTERS);
-        let plain = if self.is_distant { applied.value } else { usual.nearest(mean + switches.0) };
-        Ok(Flight { delay: applied, jitter: plain - applied.value })
+        let jitter = self.delay.jitter().max(self.delay.waiting() / 2);
+        let is_usual = flight.widen(stamps + jitter * USUAL_JITTERS).contains(mean + switches.0);
+        let plain = if is_usual && !self.is_distant { mean + switches.0 } else { applied.value };
+        Ok(Flight {
+            delay: applied,
+            jitter: plain - applied.value,
+            lean: flight.middle() - applied.value,
+        })
     }
 
     /// What its clock read when ours read `at`, and the mean delay of the way to us.

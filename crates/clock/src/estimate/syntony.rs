@@ -60,9 +60,6 @@ impl Syntony {
         if let Some(bound) = bound {
             // Only an insider or a clock out of tolerance contradicts it, and the probes judge those.
             self.bracket.observe_reading(at, Interval::point(master).widen(bound));
-            // Whoever holds Syncs must gain nothing by passing that off as jitter.
-            let limits = self.limits(at).filter(|_| jitter != Span::ZERO);
-            limits.into_iter().for_each(|limits| self.confine(at, limits));
         }
     }
 

@@ -24,8 +24,8 @@ pub(super) struct Sample {
     proven: Option<Probed>,
     /// What its chain proves, if every link was signed.
     evidence: Option<Evidence>,
-    /// What the filter is to add to its time.
-    jitter: Span,
+    /// What the filter is to add to its time, and the times that it may then arrive at.
+    jitter: Option<(Span, Interval<Instant<Master>>)>,
 }
 
 impl Sample {
@@ -78,11 +78,10 @@ impl Sample {
         let sample =
             Self::new((arrival.port, received, arrival.interval()), announced, master, link.value);
         let evidence = Evidence::of(env, vouched, received);
-        Ok(Self {
-            evidence,
-            jitter: vouched.jitter(),
-            ..sample.vouched(name.clone(), voucher, proven)
-        })
+        let (jitter, lean) = vouched.jitter();
+        let possible = outsider.map(|own| Interval::point(master + lean).widen(own - lean.abs()));
+        let jitter = possible.filter(|_| jitter != Span::ZERO).map(|own| (jitter, own));
+        Ok(Self { evidence, jitter, ..sample.vouched(name.clone(), voucher, proven) })
     }
 
     /// The flight check of a broadcast, with the probes' bracket in place of a neighbour's clock.
@@ -193,7 +192,7 @@ impl Sample {
             interval,
             proven: None,
             evidence: None,
-            jitter: Span::ZERO,
+            jitter: None,
         }
     }
 
@@ -227,7 +226,7 @@ impl Sample {
         is_same
     }
 
-    pub(super) fn jitter(&self) -> Span {
+    pub(super) fn jitter(&self) -> Option<(Span, Interval<Instant<Master>>)> {
         self.jitter
     }
 

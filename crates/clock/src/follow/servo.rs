@@ -17,6 +17,9 @@ use crate::masters::{Announced, Masters, Probed, Trust};
 
 /// The clock is first touched after so many samples: enough for a rate, and to doubt an outlier.
 const FIRST_SAMPLES: u32 = 4;
+/// After a change of plain master it waits for so many, or for this long.
+const STEADY_SAMPLES: u32 = 16;
+const STEADY_TIME: Span = Span::secs(2);
 /// A phase error is slewed out over this long; the servo acts again no later.
 pub(super) const SLEW_TIME: Span = Span::secs(1);
 /// What Linux allows.
@@ -83,6 +86,8 @@ pub(super) struct Servo {
     /// That sample's.
     continuity: Continuity,
     phase: Phase,
+    /// The present time has taken over from another, with no loss of the lock.
+    is_changing_over: bool,
     held: Option<Held>,
     /// The grandmaster's rate when the clock was last steered; none before the first time.
     rate: Option<f64>,
@@ -102,6 +107,7 @@ impl Servo {
             uncertainty: Span::ZERO,
             continuity: Continuity::Unbroken,
             phase: Phase::Acquiring,
+            is_changing_over: false,
             held: None,
             rate: None,
         }
@@ -173,7 +179,8 @@ impl Servo {
             // Another time that carries on where the last left off costs no lock.
             let is_near =
                 |held: Held| held.distance(at, measurement.master, measurement.utc) <= LOCK_LOST;
-            if !self.held.is_some_and(is_near) {
+            self.is_changing_over = self.held.is_some_and(is_near);
+            if !self.is_changing_over {
                 self.phase = self.phase.after(Change::OtherTime);
                 if self.is_leaving_a_stopgap(settings, sample) {
                     self.rate = None;
@@ -181,11 +188,11 @@ impl Servo {
             }
         }
         self.class = measurement.class;
-        self.syntony.observe(
-            at,
-            (measurement.master, sample.jitter()),
-            bounds.map(|bounds| bounds.outsider),
-        );
+        let (jitter, possible) = sample.jitter().unzip();
+        let outsider = bounds.map(|bounds| bounds.outsider);
+        self.syntony.observe(at, (measurement.master, jitter.unwrap_or_default()), outsider);
+        // Whoever holds Syncs, and passes that off as jitter, gets no further than the flight check allows.
+        possible.into_iter().for_each(|limits| self.confine(at, limits));
         self.uncertainty = bounds.map_or_else(
             || measurement.link_delay.abs() + self.syntony.noise() * 3,
             |bounds| bounds.outsider,
@@ -254,7 +261,10 @@ impl Servo {
             self.syntony.confine(now, limits);
         }
         let is_wanted = self.continuity != Continuity::RefusedJump;
-        let is_usable = has_rate && is_wanted;
+        // Plain time has no bracket to hold a young estimate in, so a clock that is in step waits for a better one.
+        let is_young = self.syntony.readings() < STEADY_SAMPLES && self.baseline() < STEADY_TIME;
+        let is_premature = is_young && self.proven.is_none() && self.is_changing_over;
+        let is_usable = has_rate && is_wanted && !is_premature;
         let estimate = self.syntony.time(now).filter(|_| is_usable);
         let estimate = estimate.map(|time| Line { since: now, time, rate: self.syntony.rate(now) });
         // While a new timescale is learned, the clock stays with the time that it carries on.

@@ -281,21 +281,27 @@ impl Source {
             })
         });
         let inherited = self.inherited_utc.map(|utc| Utc { is_valid: false, ..utc.at(time) });
+        let (is_lost, excess) = (self.is_lost(now), self.excess());
         match source {
-            Some(utc) if utc.is_valid && !self.is_lost(now) || self.has_another_offset() => utc,
+            Some(utc) if !is_lost && (utc.is_valid || excess != 0) => utc,
+            Some(_) if excess != 0 && own.is_valid => {
+                let tabled = self.leaps.at(time - Span::secs(excess.into()));
+                Utc { offset: tabled.offset.saturating_add(excess), is_valid: false, ..tabled }
+            }
+            Some(utc) if excess != 0 => utc,
             _ if own.is_valid || self.expected_leap.is_some() => own,
             _ => source.or(inherited).unwrap_or(own),
         }
     }
 
-    /// Whether its time is UTC with another offset added than the table has. Only that offset
-    /// leads back to UTC, however sure the table is.
-    fn has_another_offset(&self) -> bool {
-        self.heard.is_some_and(|(reference, Line { time, .. })| match reference.time {
+    /// How many seconds more its time had added to UTC than the table has. Only that offset leads
+    /// back to UTC, however sure the table is.
+    fn excess(&self) -> i16 {
+        self.heard.map_or(0, |(reference, Line { time, .. })| match reference.time {
             Time::Tai(_, utc) if self.is_relayed && reference.kind != Quality::TAI_ONLY => {
-                utc.at(time).offset != self.leaps.at(time).offset
+                utc.at(time).offset.saturating_sub(self.leaps.at(time).offset)
             }
-            _ => false,
+            _ => 0,
         })
     }
 

@@ -171,7 +171,7 @@ fn check_pair(rx: &mut Reception, keys: &Arc<Keys>, pair: &Pair) -> Checked<Vouc
     let (flight, unvouched) = match is_unsigned {
         true => {
             let delay = unsigned_link(env, port, &sealed.sealer);
-            (delay.map(|delay| Flight { delay, jitter: Span::ZERO }), Some(added))
+            (delay.map(|delay| Flight { delay, jitter: Span::ZERO, lean: Span::ZERO }), Some(added))
         }
         false => {
             (signed_link(env, port, &sealed.sealer, &sealed.seal, time, (received, added)), None)

@@ -36,9 +36,9 @@ impl Vouched {
         self.flight.delay
     }
 
-    /// See [`Flight::jitter`].
-    pub(crate) fn jitter(&self) -> Span {
-        self.flight.jitter
+    /// The last link's [`Flight::jitter`] and [`Flight::lean`].
+    pub(crate) fn jitter(&self) -> (Span, Span) {
+        (self.flight.jitter, self.flight.lean)
     }
 
     /// What switches that cannot sign added on the last link, if it is not a signed one.

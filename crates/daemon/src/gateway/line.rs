@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use vouchtime_auth::{Name, NodeRole};
 use vouchtime_files::printable;
 use vouchtime_gateway::{Cause, Transport};
-use vouchtime_service::output;
+use vouchtime_service::output::{self, times};
 
 use super::alarm::Alarm;
 
@@ -82,8 +82,6 @@ impl output::Line for Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let times =
-            |count: &u64| if *count > 1 { format!(" ({count} times)") } else { String::new() };
         let text = match self {
             Self::Started { name, transport, asset, network, .. } => {
                 format!("gateway {name} stands between {asset} and {network}, with {transport}")
@@ -115,13 +113,13 @@ impl fmt::Display for Line {
             ),
             Self::Rekeyed => "sends under a new key".into(),
             Self::Rejected { reason, blame, count } => {
-                format!("{reason}, blame: {blame}{}", times(count))
+                format!("{reason}, blame: {blame}{}", times(*count))
             }
             Self::Alarm { active: true, alarm } => {
                 format!("ALARM {alarm}. {} {}", alarm.message, alarm.remedy)
             }
             Self::Alarm { alarm, .. } => format!("cleared {alarm}"),
-            Self::Warning { message, count } => format!("warning: {message}{}", times(count)),
+            Self::Warning { message, count } => format!("warning: {message}{}", times(*count)),
             Self::Stopped => "stopped".into(),
         };
         f.write_str(&printable(&text))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use vouchtime_auth::Name;
 use vouchtime_files::printable;
 use vouchtime_identity::Cause;
-use vouchtime_service::output;
+use vouchtime_service::output::{self, times};
 
 use super::alarm::Alarm;
 
@@ -98,8 +98,6 @@ impl output::Line for Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let times =
-            |count: &u64| if *count > 1 { format!(" ({count} times)") } else { String::new() };
         let listed =
             |keys: &[String]| if keys.is_empty() { "nothing".into() } else { keys.join(", ") };
         let text = match self {
@@ -135,13 +133,13 @@ impl fmt::Display for Line {
                 )
             }
             Self::Rejected { reason, route, blame, message, count } => {
-                format!("{reason} on {route}, blame: {blame}: {message}{}", times(count))
+                format!("{reason} on {route}, blame: {blame}: {message}{}", times(*count))
             }
             Self::Alarm { active: true, alarm } => {
                 format!("ALARM {alarm}. {} {}", alarm.message, alarm.remedy)
             }
             Self::Alarm { alarm, .. } => format!("cleared {alarm}"),
-            Self::Warning { message, count } => format!("warning: {message}{}", times(count)),
+            Self::Warning { message, count } => format!("warning: {message}{}", times(*count)),
             Self::Stopped => "stopped".into(),
         };
         f.write_str(&printable(&text))

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use vouchtime_clock::State;
 use vouchtime_files::printable;
-use vouchtime_service::output;
+use vouchtime_service::output::{self, times};
 use vouchtime_wire::Span;
 
 use super::line::{CrossCheck, Line, Sample, Standing};
@@ -79,7 +79,6 @@ impl fmt::Display for Line {
 }
 
 fn sentence(line: &Line) -> String {
-    let times = |count: &u64| if *count > 1 { format!(" ({count} times)") } else { String::new() };
     match line {
         Line::Started { name, role, ports, mode, policy, steer } => sentence(&Line::Starting {
             name: name.clone(),
@@ -119,13 +118,13 @@ fn sentence(line: &Line) -> String {
             format!("ALARM {alarm}. {} {}", alarm.message, alarm.remedy)
         }
         Line::Alarm { active: false, alarm } => {
-            format!("cleared {alarm}, after {} s{}", alarm.age_ms / 1000, times(&alarm.count))
+            format!("cleared {alarm}, after {} s{}", alarm.age_ms / 1000, times(alarm.count))
         }
         Line::Sample(sample) => measured(sample),
         Line::CrossCheck(check) => format!("cross-check: {check}"),
         Line::Rejected { reason, blame, port, count } => {
             let meaning = reason.meaning();
-            format!("refused on {port}: {reason}{}, blame: {blame}. {meaning}", times(count))
+            format!("refused on {port}: {reason}{}, blame: {blame}. {meaning}", times(*count))
         }
         Line::State { state, bound_ns, insider_bound_ns, .. } => {
             format!("{state}{}", bounds(*bound_ns, *insider_bound_ns))
@@ -150,8 +149,8 @@ fn sentence(line: &Line) -> String {
             format!("class {clock_class}, {source}; UTC offset {utc_offset} s{doubt}{leap}")
         }
         Line::Step { by_ns } => format!("stepped the clock by {}", Span::nanos(*by_ns)),
-        Line::Notice { message, count } => format!("{message}{}", times(count)),
-        Line::Warning { message, count } => format!("warning: {message}{}", times(count)),
+        Line::Notice { message, count } => format!("{message}{}", times(*count)),
+        Line::Warning { message, count } => format!("warning: {message}{}", times(*count)),
         Line::Clock { host_ns, clock_ns } => {
             format!("the virtual clock read {clock_ns} ns at host time {host_ns} ns")
         }

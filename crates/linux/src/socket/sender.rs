@@ -144,8 +144,12 @@ impl<T> Sender<T> {
                 (self.send_by(token, false, transmit)?, true)
             }
             _ => {
+                // Each layer of a VLAN or a bond reports, and so does a datagram that left late.
+                let report = || sys::receive(socket.as_fd(), &mut [], libc::MSG_ERRQUEUE).ok();
+                let drain = || std::iter::from_fn(report).count();
+                drain();
                 transmit(libc::SOF_TIMESTAMPING_TX_SCHED)?;
-                (None, sys::receive(socket.as_fd(), &mut [], libc::MSG_ERRQUEUE).is_ok())
+                (None, drain() > 0)
             }
         };
         let state = &mut *self.state.borrow_mut();

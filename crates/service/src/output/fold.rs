@@ -15,6 +15,11 @@ pub trait Line: Clone + PartialEq + Display + serde::Serialize {
     fn count_mut(&mut self) -> Option<&mut u64>;
 }
 
+/// What ends the text of a line that stands for so many.
+pub fn times(count: u64) -> String {
+    if count > 1 { format!(" ({count} times)") } else { String::new() }
+}
+
 struct Repeat<L> {
     line: L,
     count: u64,

@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-pub use self::fold::Line;
 use self::fold::Repeats;
+pub use self::fold::{Line, times};
 
 /// Lines that may wait for the reader.
 const QUEUE: usize = 1024;
