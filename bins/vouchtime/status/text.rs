@@ -215,7 +215,7 @@ pub(super) fn path(report: &Report) -> Vec<String> {
         ]
     });
     let first = [
-        ["path", "link before", "residence", "share", "bound so far"],
+        ["path", "link before", "residence", "of the way", "bound so far"],
         [grandmaster.as_str(), "", "", "", ""],
     ]
     .map(|row| row.map(String::from));

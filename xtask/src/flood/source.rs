@@ -23,7 +23,7 @@ const IP_AND_UDP: usize = 28;
 
 /// Where it sends, and what hears the true messages that go there.
 pub(super) enum Line {
-    Frames(Sender<()>, Box<Receiver>),
+    Frames(Box<Sender<()>>, Box<Receiver>),
     Datagrams(UdpSocket, SocketAddr, UdpSocket),
 }
 
@@ -32,7 +32,7 @@ impl Line {
         let mut options = SocketOptions::new(Transport::Ethernet, Stamping::Software);
         options.peer = Some(named(target.neighbour)?.mac);
         let ear = options.open::<()>(&named(target.port)?)?.0.pop().context("no receiver")?;
-        Ok(Self::Frames(Sender::open(&named(target.far_end)?)?, ear.into()))
+        Ok(Self::Frames(Sender::open(&named(target.far_end)?)?.into(), ear.into()))
     }
 
     /// It hears what goes to `listened`, since a clock itself gets a true datagram only once a minute.

@@ -224,13 +224,15 @@ mod tests {
 
     #[test]
     fn a_search_tries_both_ways_keeps_the_one_that_answers_and_begins_again_when_that_stops() {
-        let (mut routes, true_way) =
-            (Routes::default(), Way { station: MacAddr(2, 0, 0, 0, 0, 1), is_link_local: true });
+        let (mut routes, true_way) = (
+            Routes::default(),
+            Way { station: MacAddr(2, 0, 0, 0, 0, 1).into(), is_link_local: true },
+        );
         let way = |routes: &mut Routes, millis| routes.take_due(at(millis), Span::secs(1))[0].1;
         assert!(routes.seek(upstream(1), true, at(0)));
-        let unicast = Way { station: SENDER, is_link_local: false };
+        let unicast = Way { station: SENDER.into(), is_link_local: false };
         assert_eq!(way(&mut routes, 0), unicast);
-        assert_eq!(way(&mut routes, 250).station, MacAddr::broadcast());
+        assert_eq!(way(&mut routes, 250).station, MacAddr::broadcast().into());
         routes.found(&upstream(1), true_way, at(251));
         assert_eq!(
             [500, 3_000, 4_000].map(|at| way(&mut routes, at)),
@@ -243,13 +245,13 @@ mod tests {
     fn searches_cannot_crowd_out_a_route_that_works() {
         let mut routes = Routes::default();
         routes.seek(upstream(0), true, at(0));
-        routes.found(&upstream(0), Way { station: SENDER, is_link_local: false }, at(1));
+        routes.found(&upstream(0), Way { station: SENDER.into(), is_link_local: false }, at(1));
         (1..100).for_each(|number| {
             _ = routes.seek(upstream(number), true, at(3_000 * i64::from(number)))
         });
         assert_eq!(
             (routes.len(), routes.way(SENDER.into()).unwrap().station),
-            (MAX_ROUTES, SENDER)
+            (MAX_ROUTES, SENDER.into())
         );
     }
 

@@ -167,7 +167,7 @@ mod tests {
             env.set_millis(secs * 1_000);
             traffic.frame(env.local());
             traffic.message(&env, &env.incoming(1, 0, Body::PdelayReq(Timestamp::ZERO, [0; 10])));
-            traffic.health(&env, env.local(), true).fault
+            traffic.health(&env, 0, env.local(), true).fault
         };
         assert_eq!(
             [0, 20, 21, 22].map(asks),

@@ -112,8 +112,7 @@ impl Desk {
         (port, way): (usize, Option<Way>),
         request: &mut Message,
     ) {
-        let is_asked =
-            |own: &&mut Unaware| way.is_some_and(|way| own.station == way.station.into());
+        let is_asked = |own: &&mut Unaware| way.is_some_and(|way| own.station == way.station);
         let grant = self.ports[port].1.iter_mut().find(is_asked).and_then(|own| {
             own.is_due = !own.is_due;
             let (from, terms) = (env.port_identity(port), out.issuers[port].terms(false));
