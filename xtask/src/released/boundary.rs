@@ -17,6 +17,10 @@ pub(super) fn check() -> Result<String> {
         (sites.path(), ["first", "second"].map(|own| sites.path().join(own)));
     Today.run(dir, "site init first --grandmaster gm --boundary-clock bc")?;
     Today.run(dir, "site init second --upstream first/bc --slave pmu1")?;
+    // Today's examples have keys that the release does not know.
+    for (node, role) in [(first.join("gm"), "grandmaster"), (second.join("pmu1"), "slave")] {
+        std::fs::write(node.join("node.toml"), format!("format = 1\n[node]\nrole = \"{role}\"\n"))?;
+    }
     [("gnss", "source"), ("gm", "up"), ("down", "pmu1")]
         .into_iter()
         .try_for_each(|(a, b)| veth(a, b))?;

@@ -129,7 +129,8 @@ signed("boundary-upset", "the same, whose upstream cable is pulled, and whose PH
 .upset_by(&["act cable 0 0; sleep 8; act cable 0 1".into(), "act on tc phc_ctl -q p1 -- adj 5".into(), "act on tc phc_ctl -q p2 -- adj -0.0005".into()])
 .steady([63.0..=69.5, 98.0..=104.5, 133.0..=139.5])
 .passing(&LINK_ALARMS)
-.passing(&["clock-jumped", "source-lost"]),
+// A foreign step and our own that undoes it are two seams, and the slave may miss the first epoch.
+.passing(&["clock-jumped", "source-lost", "not-neighbour"]),
 new(
 "boundary-plain",
 "a plain one with two PHCs, between two ptp4l",
@@ -137,10 +138,14 @@ new(
             phc_boundary -i p1 -i p2 $PLAIN; ptp slave -i p3 -s",
 )
 .steady([60.0..=80.0])
+.without_system()
 .agree("p1", "p0", DIRECT)
 .agree("p3", "p0", nic.carrying_error()),
-new("routed", "signed time by unicast UDP", &format!("{PAIR}; gm -i p0 --set ptp.transport=udp4; phc_slave -i p1 --set port.0.masters=192.0.2.1"))
+// The rig learns the served time from Follow_Ups, so the grandmaster has a port for those too.
+new("routed", "signed time by unicast UDP", &format!("{PAIR}; gm --set port.0.interface=p0 --set port.1.interface=p0 --set port.1.transport=udp4
+            phc_slave -i p1 --set port.0.masters=192.0.2.1"))
 .signed("p1")
+.passing(&["master-silent"])
 .agree("p1", "served on p0", DIRECT),
 ]
 }

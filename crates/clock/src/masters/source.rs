@@ -205,7 +205,9 @@ impl Source {
         // A retry takes the next way, if there are several: one LAN may pass Announces and no probes.
         let heard =
             || self.heard.iter().filter(|(_, until)| **until > env.local()).map(|(port, _)| *port);
-        let ways = || heard().filter(|port| !env.settings.ports[*port].is_routed);
+        let ways = || {
+            heard().filter(|port| env.settings.ports.get(*port).is_none_or(|own| !own.is_routed))
+        };
         let next = |failed| ways().find(|port| *port > failed).or(ways().next());
         let port = self.prober.failed_port().and_then(next).or(self.route(env, session.id()));
         let announced = self.sessions.iter().filter_map(|own| Some(own.announced?.1.heard)).max();

@@ -138,12 +138,13 @@ impl Arrangement for Boundary {
                 parts.server.repeat(env, out, time, parent);
                 true
             }
-            // Its host's clock is worth serving only where there is no master to wait for.
+            // Its host's clock is worth serving only where there is no master to wait for. A slave that
+            // has stepped to it may never step again, as ptp4l does not.
             None => {
                 parts.server.follow_source(env, out, None);
-                let is_wanted = parent.is_none() && !serving.is_empty();
-                let has_time =
-                    parts.server.is_serving() || is_wanted && parts.server.begin(env, out, None);
+                let has_time = parent.is_none()
+                    && (parts.server.is_serving()
+                        || !serving.is_empty() && parts.server.begin(env, out, None));
                 parts.server.assess(env, out);
                 has_time
             }
