@@ -440,7 +440,7 @@ fn a_plain_clock_answers_get_refuses_set_and_a_signed_one_does_neither() {
     let (priority1, port_data_set) = (0x2005, 0x2004);
     assert_eq!(manage(false, all, GET, priority1), [(1, vec![0x20, 5, 128, 0])]);
     assert_eq!(manage(false, all, SET, priority1), [(2, vec![0, 5, 0x20, 5, 0, 0, 0, 0])]);
-    assert_eq!(manage(false, all, GET, 0xc000), [(2, vec![0, 6, 0xc0, 0, 0, 0, 0, 0])]);
+    assert_eq!(manage(false, all, GET, 0xc003), [(2, vec![0, 6, 0xc0, 3, 0, 0, 0, 0])]);
     assert_eq!(manage(false, all, GET, port_data_set).len(), 2);
     assert_eq!(manage(false, PortIdentity { number: 2, ..all }, GET, port_data_set).len(), 1);
     assert_eq!(manage(false, all, RESPONSE, priority1), []);
