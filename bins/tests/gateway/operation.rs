@@ -193,6 +193,20 @@ fn the_status_the_metrics_and_the_doctor_show_a_gateway_and_keep_a_peers_text_as
         };
         let host = &row.bays[1].gateway;
         assert!(stdout(&host.within(doctor).unwrap()).contains("No GOOSE stream is listed"));
+        let is_bypassed = |own: &serde_json::Value| own["alarms"].to_string().contains("bypassed");
+        for (family, address) in [("ipv4", "10.9.0.1"), ("ipv6", "fd09::1")] {
+            let forward = |value: u32| {
+                let path = format!("/proc/sys/net/{family}/conf/asset/forwarding");
+                host.within(|| std::fs::write(path, value.to_string())).unwrap().unwrap();
+                // The kernel announces this change, which saves the wait for the daemon's next look.
+                host.within(|| now(lab::set_mtu("asset", 1500 + value))).unwrap();
+            };
+            host.within(|| now(lab::add_address("asset", address.parse().unwrap(), 24))).unwrap();
+            forward(1);
+            row.status(1, is_bypassed);
+            forward(0);
+            row.status(1, |own| !is_bypassed(own));
+        }
         host.within(|| now(lab::switch("bridge", &["asset".into()]))).unwrap();
         gateways[1].until(json!({"event": "alarm", "name": "bypassed", "subject": "asset"}));
         let output = host.within(doctor).unwrap();

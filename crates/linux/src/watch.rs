@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::address::{AddressHeader, AddressScope};
 use rtnetlink::packet_route::link::{
-    BridgePortState, InfoBridgePort, InfoData, InfoPortData, InfoVlan, LinkAttribute, LinkFlags,
-    LinkInfo, LinkMessage,
+    AfSpecInet, AfSpecInet6, AfSpecUnspec, BridgePortState, InfoBridgePort, InfoData, InfoPortData,
+    InfoVlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{Handle, MulticastGroup};
@@ -32,6 +33,8 @@ pub struct Link {
     pub has_carrier: bool,
     /// If it is a port of a bridge, whether that forwards there.
     pub bridged: Option<bool>,
+    /// The host has an IP network there, and forwards that network's packets.
+    pub is_routed: bool,
     /// If it is an 802.1Q device, its VLAN.
     pub vlan: Option<u16>,
     /// How often its carrier has come or gone. It shows a loss too short to be seen otherwise.
@@ -73,7 +76,13 @@ impl Link {
         Ok(receiver)
     }
 
-    fn of(message: LinkMessage) -> Option<Self> {
+    fn of(message: LinkMessage, addresses: &[AddressHeader]) -> Option<Self> {
+        let (index, flags) = (message.header.index, message.header.flags);
+        let is_routed = forwarded(&message).any(|family| {
+            addresses.iter().any(|own| {
+                (own.index, own.family, own.scope) == (index, family, AddressScope::Universe)
+            })
+        });
         let (mut name, mut mac, mut bridged, mut vlan) = (None, None, None, None);
         let (mut carrier_changes, mut mtu) = (0, 0);
         for attribute in message.attributes {
@@ -91,13 +100,13 @@ impl Link {
                 _ => {}
             }
         }
-        let (index, flags) = (message.header.index, message.header.flags);
         let interface =
             Interface { name: name?, index, mac: mac?, is_up: flags.contains(LinkFlags::Up) };
         Some(Self {
             interface,
             has_carrier: flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
             bridged,
+            is_routed,
             vlan,
             carrier_changes,
             mtu,
@@ -141,7 +150,31 @@ impl Incarnations {
 async fn list(handle: &Handle) -> io::Result<Vec<Link>> {
     let messages: Vec<LinkMessage> =
         handle.link().get().execute().try_collect().await.map_err(io::Error::other)?;
-    Ok(messages.into_iter().filter_map(Link::of).collect())
+    let mut addresses = Vec::new();
+    if messages.iter().flat_map(forwarded).next().is_some() {
+        let all = handle.address().get().execute().map_ok(|own| own.header);
+        addresses = all.try_collect().await.map_err(io::Error::other)?;
+    }
+    Ok(messages.into_iter().filter_map(|own| Link::of(own, &addresses)).collect())
+}
+
+/// The versions of IP whose packets the host forwards from that interface.
+fn forwarded(message: &LinkMessage) -> impl Iterator<Item = AddressFamily> {
+    let families = message.attributes.iter().flat_map(|own| match own {
+        LinkAttribute::AfSpecUnspec(families) => families.as_slice(),
+        _ => &[],
+    });
+    families.filter_map(|family| match family {
+        AfSpecUnspec::Inet(all) => all
+            .iter()
+            .any(|own| matches!(own, AfSpecInet::DevConf(own) if own.forwarding != 0))
+            .then_some(AddressFamily::Inet),
+        AfSpecUnspec::Inet6(all) => all
+            .iter()
+            .any(|own| matches!(own, AfSpecInet6::DevConf(own) if own.forwarding != 0))
+            .then_some(AddressFamily::Inet6),
+        _ => None,
+    })
 }
 
 fn is_forwarding(info: &LinkInfo) -> Option<bool> {

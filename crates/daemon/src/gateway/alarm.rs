@@ -26,7 +26,7 @@ vouchtime_service::conditions! {
         PeerUnseen => "peer-unseen": "Start it. For a tunnel, one of the two needs the other in gateway.peers. If it is on another network, list the gateways of this one in gateway.expect.",
         StreamRefused => "stream-refused": "If the stream has moved here, run `vouchtime site streams` with --remove, and list it anew. Otherwise the asset is set up wrongly, or forges trips.",
         NoProtection => "no-protection": "Set gateway.transport to macsec or dtls. udp is only for measurements.",
-        Bypassed => "bypassed": "Take the asset's interface out of its bridge: `sudo ip link set NAME nomaster`.",
+        Bypassed => "bypassed": "Take the asset's interface out of any bridge, and its addresses away: `sudo ip link set NAME nomaster; sudo ip address flush NAME`.",
         SmallMtu => "small-mtu": "Raise the interface's MTU to 1,500.",
         Overrun => "overrun": "Look for a flood or a busy processor. Raise net.core.rmem_max, or give the daemon CAP_NET_ADMIN.",
         CannotSend => "cannot-send": "If frames are too long, give every asset's interface the same MTU. Otherwise check the link, and a tunnel's route.",

@@ -127,6 +127,9 @@ impl<'a> Monitor<'a> {
                 asset,
                 "It is a port of a bridge, which can pass frames around the gateway.",
             ));
+        } else if !is_tap && find(asset).is_some_and(|own| own.is_routed) {
+            let message = "This host routes IP packets to and from it, around the gateway.";
+            found.push(Alarm::new(Condition::Bypassed, asset, message));
         }
         if let Some(link) = self
             .config
