@@ -1,7 +1,7 @@
 //! Plain PTP by unicast: negotiated across routers, and for the delay alone.
 
 use vouchtime_clock::{Event, Notice, State};
-use vouchtime_wire::{Body, Flags, Message, Negotiation, Packet, Span};
+use vouchtime_wire::{Body, Flags, Message, MessageType, Negotiation, Packet, Span};
 
 use crate::harness::*;
 
@@ -37,10 +37,24 @@ fn leases_are_renewed_without_a_gap_and_move_to_the_spare_and_back() {
     };
     let named = run.when("pmu1", is_silent).unwrap();
     assert!(secs(43..50).contains(&named), "{named}");
-    let steps = Vec::from_iter(
-        messages(&run).flat_map(|own| own.tlvs).filter_map(|own| Negotiation::of(&own)),
-    );
-    assert!(steps.iter().any(|own| matches!(own, Negotiation::AcknowledgeCancel(_))));
+}
+
+#[test]
+fn a_master_that_is_no_longer_followed_acknowledges_it_and_sends_only_announces() {
+    let settings = NEGOTIATED.replace("10", "1000") + "\nmax-clock-class = 7";
+    let faults = fault("0s", "spare", "\"stop\"") + &fault("20s", "gm", "\"lose-source\"");
+    let run = run(&(two_masters(60, &settings) + &faults));
+    let all = Vec::from_iter(messages(&run));
+    let acknowledges = |kind| {
+        let step = Some(Negotiation::AcknowledgeCancel(kind));
+        all.iter().position(|own| own.tlvs.iter().any(|own| Negotiation::of(own) == step)).unwrap()
+    };
+    let ended = acknowledges(MessageType::Sync).max(acknowledges(MessageType::DelayResp));
+    let count =
+        |part: &[Message], kind| part.iter().filter(|own| own.body.message_type() == kind).count();
+    let (before, after) = all.split_at(ended);
+    assert!(count(before, MessageType::Sync) > 100 && count(after, MessageType::Announce) > 20);
+    assert_eq!(count(after, MessageType::Sync), 0);
 }
 
 #[test]
