@@ -96,7 +96,7 @@ enum Task {
     Identity(identity::Arguments),
     /// Measure our NTS server beside chronyd
     Nts,
-    /// Run the servo's scenarios with five seeds each, beside a tuned PI servo and ptp4l's figures
+    /// Run the servo's scenarios on many seeds each, beside a tuned PI servo and ptp4l's figures
     Servo {
         /// Only the cases that have this in their name
         only: Option<String>,

@@ -18,6 +18,8 @@ const PTP4L: [(&str, f64); 6] = [
     ("16hops-10ns", 71.0),
     ("16hops-1us", 2674.0),
 ];
+/// The medians of five differ by a quarter from one five to the next.
+const SEEDS: u64 = 21;
 const JITTER: &str = "jitter = \"1us\"";
 const WALK: &str = "walk = \"1ppb\"";
 /// Each changes `0hops-1us`, by more lines after the one named.
@@ -48,7 +50,7 @@ pub(crate) fn run(only: Option<&str>) -> Result<()> {
     for (name, after, more) in OTHER_NOISE {
         cases.push((name, read("0hops-1us")?.replace(after, &format!("{after}\n{more}")), None));
     }
-    println!("rms true error in ns, median of five seeds");
+    println!("rms true error in ns, median of {SEEDS} seeds");
     println!("{:16}{:>8}{:>8}{:>10}{:>8}", "", "signed", "plain", "tuned PI", "ptp4l");
     let mut missed = Vec::new();
     for (name, text, stock) in cases.iter().filter(|own| own.0.contains(only.unwrap_or(""))) {
@@ -77,7 +79,7 @@ fn medians(text: &str) -> Result<[f64; 3]> {
             .map(|own| (own.as_secs_f64() * 1e12) as i64))
     };
     let runs: Vec<[i64; 3]> = thread::scope(|scope| {
-        let runs = Vec::from_iter((1..=5).map(|seed| scope.spawn(move || run(seed))));
+        let runs = Vec::from_iter((1..=SEEDS).map(|seed| scope.spawn(move || run(seed))));
         runs.into_iter()
             .map(|own| own.join().map_err(|_| anyhow!("a run panicked"))?)
             .collect::<Result<_>>()
