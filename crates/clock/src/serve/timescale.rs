@@ -26,21 +26,27 @@ const RAMP: f64 = 2.0;
 const YOUTH: Span = Span::secs(8);
 const TOLERABLE: Span = Span::micros(2);
 const SLOPES: usize = 5;
+/// A long first slope is measured from so many readings, this far apart, since one may be interrupted.
+const ANCHORS: usize = 3;
+const ANCHOR_SPACING: Span = Span::secs(1);
 
 /// The source's rate against the oscillator.
 pub(super) struct SourceRate {
     anchor: Reading,
+    /// The readings after it that the first slope is measured from too.
+    spares: Vec<Reading>,
     slopes: VecDeque<f64>,
 }
 
 impl SourceRate {
     pub(super) fn new(now: Reading) -> Self {
-        Self { anchor: now, slopes: VecDeque::new() }
+        Self { anchor: now, spares: Vec::new(), slopes: VecDeque::new() }
     }
 
     /// Measures the next slope from `now`. The earlier ones stay.
     pub(super) fn start_at(&mut self, now: Reading) {
         self.anchor = now;
+        self.spares.clear();
     }
 
     pub(super) fn is_known(&self) -> bool {
@@ -53,16 +59,29 @@ impl SourceRate {
         let least = if self.is_known() { BASELINE } else { CALIBRATION };
         if !self.is_known() && now.error * 4 < self.anchor.error {
             // The first readings of a hardware clock are the worst.
-            self.anchor = now;
+            self.start_at(now);
         } else if elapsed >= (now.error * 2).times(1.0 / PRECISION).clamp(least, LONGEST_BASELINE) {
-            let slope =
-                (now.wall - self.anchor.wall - elapsed).as_secs_f64() / elapsed.as_secs_f64();
-            if slope.abs() <= tolerance {
+            if let Some(slope) = self.slope(now).filter(|own| own.abs() <= tolerance) {
                 remember(&mut self.slopes, SLOPES, slope);
             }
-            self.anchor = now;
+            self.start_at(now);
+        } else if !self.is_known()
+            && self.spares.len() + 1 < ANCHORS
+            && now.local - self.spares.last().unwrap_or(&self.anchor).local >= ANCHOR_SPACING
+        {
+            self.spares.push(now);
         }
         median(self.slopes.iter().copied()).unwrap_or(0.0)
+    }
+
+    fn slope(&self, now: Reading) -> Option<f64> {
+        let elapsed = |from: &Reading| now.local - from.local;
+        let slope = |from: &Reading| {
+            (now.wall - from.wall - elapsed(from)).as_secs_f64() / elapsed(from).as_secs_f64()
+        };
+        let last = self.spares.get(ANCHORS - 2);
+        let is_long = last.is_some_and(|own| elapsed(own) * 2 >= elapsed(&self.anchor));
+        median(self.spares.iter().filter(|_| is_long).chain([&self.anchor]).map(slope))
     }
 }
 
@@ -164,6 +183,24 @@ mod tests {
         for (bend, lag) in [follow(slewed).unwrap(), follow(retuned).unwrap()] {
             assert!(bend > 50e-9 && bend < 100.1e-9, "{bend}");
             assert!(lag < 1e-9, "{lag}");
+        }
+    }
+
+    #[test]
+    fn one_interrupted_reading_of_a_slow_clock_does_not_set_the_first_rate() {
+        for interrupted in 0..10 {
+            let reading = |secs: i64| {
+                let late = Span::micros(if secs == interrupted { 10 } else { 0 });
+                Reading {
+                    local: Instant::at(Span::secs(secs)),
+                    wall: Instant::at(Span::secs(secs) + Span::micros(21 * secs) + late),
+                    error: Span::micros(45) + late,
+                    wall_error: Span::ZERO,
+                }
+            };
+            let mut rate = SourceRate::new(reading(0));
+            let rates = Vec::from_iter((1..=10).map(|secs| rate.measure(reading(secs), 200e-6)));
+            assert!(rates[8] == 0.0 && (rates[9] - 21e-6).abs() < 1e-9, "{interrupted}: {rates:?}");
         }
     }
 
